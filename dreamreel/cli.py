@@ -1,0 +1,257 @@
+"""The commands. Each is a thin call of a typed function, imported only when it is needed so that --help is instant."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from reelkit.errors import InputError, WorkError
+
+
+def _commands(about: str) -> Typer:
+    return Typer(
+        help=about, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
+
+
+app = _commands("Long synthetic robot demonstrations from a few real ones.")
+idm_app = _commands("Train, score and use an inverse dynamics model.")
+sandbox_app = _commands("A simulated Panda and a drawer.")
+app.add_typer(idm_app, name="idm")
+app.add_typer(sandbox_app, name="sandbox")
+
+Config = Annotated[str, Argument(help="A preset's name or a YAML file.")]
+Words = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings that replace the file's.")]
+Dataset = Annotated[str, Argument(help="A path, s3://bucket/prefix, hf://owner/name, a run, or `sandbox`.")]
+Run = Annotated[str, Argument(help="The run's `out`.")]
+Idm = Annotated[str, Argument(help="A trained IDM's folder, or `sandbox`.")]
+Out = Annotated[str, Option(help="A new or empty location.")]
+Real = Annotated[str, Option(help="The real dataset.")]
+Batch = Annotated[str | None, Option(help="A batch JSON file that says where each episode began.")]
+Force = Annotated[bool, Option("--force", help="Use data that fails the audit.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def _show(result: object, as_json: bool, text: str | None = None, ok: bool = True) -> None:
+    from reelkit.plain import to_json
+
+    print(to_json(result, indent=2).decode().rstrip() if as_json else text or result)
+    if not ok:
+        raise Exit(1)
+
+
+@app.command()
+def run(config: Config, words: Words = None, json: Json = False) -> None:
+    """Plan, generate, label, export and report. The same command resumes."""
+    from dreamreel.config import RunConfig, load_config
+
+    settings = load_config(RunConfig, config, words or ())
+    from dreamreel.run import driver
+
+    result = driver.run(settings)
+    _show(result, json, ok=not result.entries.failed)
+
+
+@app.command()
+def plan(config: Config, words: Words = None, json: Json = False) -> None:
+    """Check everything and estimate the cost. pilot=RUN measures it."""
+    from dreamreel.config import RunConfig, load_config
+    from dreamreel.run import driver
+
+    _show(driver.plan(load_config(RunConfig, config, words or ())), json)
+
+
+@app.command()
+def status(run: Run, json: Json = False) -> None:
+    """Say how a run stands, during it or after."""
+    from dreamreel.run.status import status
+
+    _show(status(run), json)
+
+
+@app.command()
+def report(
+    run: Run,
+    out: Annotated[str | None, Option(help="A folder to copy the page and its videos to.")] = None,
+    json: Json = False,
+) -> None:
+    """Write a run's page, finished or not."""
+    from dreamreel.run.overview import report
+
+    page = report(run, out)
+    _show({"report": page}, json, page)
+
+
+@app.command()
+def finetune(config: Config, words: Words = None) -> None:
+    """Train a miniature, or tune Cosmos with LoRA. The same command resumes."""
+    from dreamreel import training
+    from dreamreel.config import FinetuneConfig, load_config
+
+    print(f"model={training.finetune(load_config(FinetuneConfig, config, words or ()))}")
+
+
+@app.command()
+def card(
+    checkpoint: Annotated[str, Argument(help="A .pt or .safetensors file, a PEFT or diffusers folder, or hf://...")],
+    base: Annotated[str, Option(help="The card of the model that it was tuned from, such as predict2-2b.")],
+    dataset: Real,
+    steps_per_frame: Annotated[float, Option(help="1 if tuned on consecutive frames; 1.25 if 20 fps became 16.")],
+    out: Out,
+    lora_alpha: Annotated[float | None, Option(help="The alpha used in training, if the file holds a LoRA.")] = None,
+) -> None:
+    """Write the card for a checkpoint that was tuned elsewhere."""
+    from dreamreel.adopt import PICTURE, adopt
+
+    folder = adopt(checkpoint, base, dataset, steps_per_frame, out, lora_alpha)
+    print(f"model={folder}\ncheck that {folder}/{PICTURE} is laid out as your training clips were")
+
+
+@app.command()
+def inspect(dataset: Dataset, json: Json = False) -> None:
+    """Show a dataset's schema, counts and faults."""
+    from dreamreel.curate.inspect import inspect
+
+    result = inspect(dataset)
+    _show(result, json, ok=not result.unreadable)
+
+
+@app.command()
+def convert(dataset: Dataset, out: Out, format: Annotated[str, Option(help="v3.0 or v2.1.")] = "v3.0") -> None:
+    """Write a clean copy, with statistics computed afresh."""
+    from dreamreel.curate.convert import convert
+
+    print(convert(dataset, out, format))
+
+
+@app.command()
+def audit(dataset: Dataset, real: Real, batch: Batch = None, json: Json = False) -> None:
+    """Compare synthetic data with the real data. Exits 1 if it fails."""
+    from dreamreel.curate.audit import audit
+
+    result = audit(dataset, real, batch)
+    _show(result, json, ok=result.passed)
+
+
+@app.command()
+def stitch(
+    dataset: Dataset, real: Real, out: Out, batch: Batch = None, force: Force = False, json: Json = False
+) -> None:
+    """Put each episode's real beginning in front of it."""
+    from dreamreel.curate.stitch import stitch
+
+    _show(stitch(dataset, real, out, batch, force), json)
+
+
+@app.command()
+def mix(
+    real: Dataset,
+    other: Dataset,
+    out: Out,
+    share: Annotated[float, Option(help="Of the rows, to come from OTHER.")] = 0.5,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Make one dataset from two, at a chosen ratio."""
+    from dreamreel.curate.mix import mix
+
+    _show(mix(real, other, out, share, force), json)
+
+
+@app.command()
+def push(
+    dataset: Dataset,
+    repo_id: Annotated[str, Argument(help="owner/name")],
+    force: Force = False,
+    public: Annotated[bool, Option("--public", help="Let everyone read it.")] = False,
+) -> None:
+    """Upload a dataset to the Hugging Face Hub, privately."""
+    from dreamreel.curate.push import push
+
+    print(push(dataset, repo_id, force, public))
+
+
+@app.command()
+def compare(
+    trials: Annotated[str, Argument(help="CSV or JSON Lines: one row a trial, or counts.")],
+    out: Out,
+    baseline: Annotated[str | None, Option(help="The first policy, unless named.")] = None,
+    contrast: Annotated[
+        list[str] | None, Option(help="A difference to report, such as B4-B2. May be repeated.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Compare policies' success rates, with intervals and tests."""
+    from dreamreel.report.compare import compare
+
+    result = compare(trials, out, baseline, contrast or ())
+    _show(result.rows, json, str(result))
+
+
+@idm_app.command("train")
+def idm_train(config: Config, words: Words = None, json: Json = False) -> None:
+    """Train an IDM and score it on held-out episodes. The same command resumes."""
+    from dreamreel.config import IdmConfig, load_config
+    from dreamreel.training import train_idm
+
+    settings = load_config(IdmConfig, config, words or ())
+    scores = train_idm(settings)
+    _show(scores, json, f"{scores}\n\nidm={settings.out}, which also holds these scores and their plots")
+
+
+@idm_app.command("eval")
+def idm_eval(
+    idm: Idm,
+    dataset: Dataset,
+    out: Annotated[str | None, Option(help="Where to keep the scores and their plots.")] = None,
+    json: Json = False,
+) -> None:
+    """Score an IDM against a dataset's true labels."""
+    from dreamreel.scoring import evaluate_idm
+
+    _show(evaluate_idm(idm, dataset, out), json)
+
+
+@idm_app.command("label")
+def idm_label(
+    idm: Idm,
+    dataset: Dataset,
+    out: Out,
+    steps_per_frame: Annotated[float | None, Option(help="Control steps for each of the dataset's frames.")] = None,
+    real: Annotated[str | None, Option(help="The real dataset, to anchor and audit by.")] = None,
+    batch: Batch = None,
+) -> None:
+    """Give an existing dataset new state and action. The same command resumes."""
+    from dreamreel.run.relabel import label_dataset
+
+    print(label_dataset(idm, dataset, out, steps_per_frame, real, batch))
+
+
+@sandbox_app.command()
+def record(
+    out: Annotated[str, Argument(help="A new or empty location.")],
+    episodes: int = 24,
+    seed: Annotated[int, Option(help="The first layout's number; the others follow it.")] = 0,
+) -> None:
+    """Record the scripted expert as a LeRobot dataset."""
+    from dreamreel.sandbox.record import record
+
+    print(record(out, episodes, seed))
+
+
+@sandbox_app.command()
+def replay(dataset: Dataset, json: Json = False) -> None:
+    """Play a dataset's actions in the scenes that they came from, and count successes."""
+    from dreamreel.sandbox.replay import replay
+
+    result = replay(dataset)
+    _show(result, json, f"{result.successes} of {result.episodes} episodes succeed")
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    try:
+        app(words, prog_name="dreamreel")
+    except (InputError, WorkError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,1 @@
+"""From datasets to datasets that train: inspect, convert, audit, retime, stitch, mix and push."""

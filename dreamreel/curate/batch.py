@@ -1,0 +1,95 @@
+"""NVIDIA's batch file: a JSON list with one object for each video."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gen.gates import distance, thumbnails
+from reelkit.episode import Episode, Origin
+from reelkit.errors import InputError
+from reelkit.lerobot.reader import Dataset
+from reelkit.plain import build, from_json
+from reelkit.store import open_file
+
+
+@dataclass(frozen=True)
+class Item:
+    prompt: str | None = None
+    input_video: str | None = None
+    heldout_ep_idx: int | None = None
+    init_frame: int | None = None
+    seed: int | None = None
+
+
+def read_batch(location: str | Path, real: Dataset) -> list[Item]:
+    """Each item names a frame of a real episode, or else a start picture and a prompt."""
+    store, key = open_file(location)
+    listed = from_json(store.read(key), str(location))
+    if not isinstance(listed, list) or not listed:
+        raise InputError(f"{location} must be a JSON list with one object for each video")
+    items, lengths = [], dict(zip(real.numbers, map(len, real.episodes), strict=True))
+    for number, plain in enumerate(listed):
+        where = f"entry {number} of {location}"
+        item = build(Item, plain, where)
+        if (item.heldout_ep_idx is None) != (item.init_frame is None):
+            raise InputError(f"{where} needs both heldout_ep_idx and init_frame, or neither")
+        if item.heldout_ep_idx is None:
+            if not item.input_video or not item.prompt:
+                raise InputError(f"{where} needs heldout_ep_idx and init_frame, or input_video and prompt")
+        elif item.init_frame not in range(lengths.get(item.heldout_ep_idx, 0)):
+            has = (
+                f"{lengths[item.heldout_ep_idx]} frames there" if item.heldout_ep_idx in lengths else "no such episode"
+            )
+            raise InputError(
+                f"{where} starts at frame {item.init_frame} of episode {item.heldout_ep_idx}, but {real.location} has {has}"
+            )
+        items.append(item)
+    return items
+
+
+def origin_in(real: Dataset, episode: int | None, start_frame: int, seed: int | None) -> Origin:
+    layout = None if episode is None else real.episode(episode).origin.layout
+    return Origin(True, real.location, real.fingerprint, episode, start_frame, seed=seed, layout=layout)
+
+
+def with_origins(dataset: Dataset, real: Dataset, batch: str | Path | None) -> list[Episode]:
+    """The dataset's episodes, with the origins that a batch file gives them, if there is one."""
+    if batch is None:
+        return dataset.episodes
+    items = read_batch(batch, real)
+    if len(items) != len(dataset.episodes):
+        raise InputError(
+            f"{batch} has {len(items)} entries, and {dataset.location} has {len(dataset.episodes)} episodes"
+        )
+    episodes = []
+    for item, episode in zip(items, dataset.episodes, strict=True):
+        origin = origin_in(real, item.heldout_ep_idx, item.init_frame or 0, item.seed)
+        known = episode.origin
+        episodes.append(
+            replace(episode, origin=replace(origin, model=known.model, idm=known.idm, real_frames=known.real_frames))
+        )
+    _require_same_order(episodes, real, batch)
+    return episodes
+
+
+def source_of(episode: Episode, real: Dataset) -> Episode | None:
+    """The real episode that this one continues, if it is in `real`."""
+    origin = episode.origin
+    known = origin.synthetic and origin.source_id == real.fingerprint
+    return real.episode(origin.episode) if known and origin.episode is not None else None
+
+
+def _require_same_order(episodes: list[Episode], real: Dataset, batch: str | Path) -> None:
+    """A video begins with its start frame, so it must look more like its own than like the others'."""
+    pairs = [(e, s) for e in episodes[:: max(1, len(episodes) // 16)] if (s := source_of(e, real))]
+    if len(pairs) < 3 or pairs[0][0].videos.keys() != pairs[0][1].videos.keys():
+        return
+    mine = np.concatenate([thumbnails(episode.views([episode.origin.real_frames])) for episode, _ in pairs])
+    claimed = np.concatenate([thumbnails(source.views([episode.origin.start_frame])) for episode, source in pairs])
+    apart = distance(mine[:, None], claimed[None]).mean(axis=2)
+    if (apart.diagonal() > 1.5 * apart.min(axis=1) + 1).mean() > 0.5:
+        raise InputError(
+            f"the videos do not begin with the frames that {batch} names\n"
+            "  it must list them in episode order: look for files that were sorted as text (1, 10, 2), or skipped"
+        )

@@ -1,0 +1,127 @@
+"""What a dataset holds and what is wrong with it, including what lerobot would load without a word."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dreamreel.locations import find_dataset
+from reelkit.episode import Episode
+from reelkit.errors import InputError
+from reelkit.lerobot.footage import LEROBOT_TOLERANCE
+from reelkit.lerobot.layout import ACTION, STATE
+from reelkit.lerobot.reader import Dataset
+from reelkit.lerobot.tables import read_bytes, to_numpy
+from reelkit.parallel import ahead
+from reelkit.plain import from_json
+from reelkit.progress import track
+from reelkit.schema import Schema, names_of, of_kind
+from reelkit.text import cell, text_table
+
+
+@dataclass(frozen=True)
+class Inspection:
+    dataset: str
+    version: str
+    episodes: int
+    frames: int
+    synthetic_frames: int
+    tasks: dict[str, int]
+    schema: Schema
+    audit_passed: bool | None
+    faults: list[str]  # that dreamreel reads past
+    unreadable: list[str]  # that it does not
+
+    def __str__(self) -> str:
+        schema = self.schema
+        verdict = {None: "", True: ", audit passed", False: ", audit FAILED"}[self.audit_passed]
+        rows = [
+            (name, f"{index} {label}", d.kind, d.low, d.high)
+            for name, vector in (("state", schema.state), ("action", schema.action))
+            for index, (label, d) in enumerate(zip(names_of(vector), vector, strict=True))
+        ]
+        problems = [f"unreadable: {text}" for text in self.unreadable] + [f"fault: {text}" for text in self.faults]
+        more = [f"and {len(problems) - 40} more: see --json"] if len(problems) > 40 else []
+        parts = [
+            f"{self.dataset}\nLeRobot {self.version}, robot {cell(schema.robot)}, {schema.fps:g} fps, {self.episodes} "
+            f"episodes, {self.frames} frames ({self.synthetic_frames} marked synthetic){verdict}",
+            text_table(("camera", "size"), ((c.key, f"{c.width}x{c.height}") for c in schema.cameras)),
+            text_table(("", "dimension", "kind", "lowest", "highest"), rows),
+            text_table(("episodes", "task"), ((count, task) for task, count in list(self.tasks.items())[:40])),
+            "\n".join([*map(cell, problems[:40]), *more]) or "No faults found.",
+        ]
+        return "\n\n".join(parts)
+
+
+def inspect(dataset: str | Path) -> Inspection:
+    found = find_dataset(dataset)
+    unreadable = [text for text in track(ahead(_try_video, found.episodes), "reading", len(found.episodes)) if text]
+    return Inspection(
+        dataset=found.location,
+        version=found.version,
+        episodes=len(found.episodes),
+        frames=found.frames,
+        synthetic_frames=sum(len(e) - e.origin.real_frames for e in found.episodes if e.origin.synthetic),
+        tasks=dict(Counter(episode.task for episode in found.episodes).most_common()),
+        schema=found.schema,
+        audit_passed=found.audit["passed"] if found.audit else None,
+        faults=list(dict.fromkeys([*found.faults, *_row_faults(found), *_stats_faults(found)])),
+        unreadable=list(dict.fromkeys(unreadable)),
+    )
+
+
+def _try_video(episode: Episode) -> str | None:
+    try:
+        episode.views([0, len(episode) - 1])
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _row_faults(dataset: Dataset) -> Iterator[str]:
+    for name in "state", "action":
+        if not of_kind(getattr(dataset.schema, name), "continuous", "binary"):
+            yield f"the {name} is missing or never varies"
+        for number, episode in zip(dataset.numbers, dataset.episodes, strict=True):
+            if not np.isfinite(getattr(episode, name)).all():
+                yield f"episode {number} has NaN or infinity in its {name}"
+    first_rows = np.cumsum([0, *map(len, dataset.episodes)])
+    wrong: dict[str, list[int]] = {}
+    for number, episode, first in zip(dataset.numbers, dataset.episodes, first_rows, strict=False):
+        steps = np.arange(len(episode))
+        right = {
+            "timestamp": steps / dataset.template.fps,
+            "frame_index": steps,
+            "index": first + steps,
+            "episode_index": number,
+        }
+        for key in right.keys() & episode.extras.keys():
+            if np.abs(to_numpy(episode.extras[key]).ravel() - right[key]).max() > LEROBOT_TOLERANCE:
+                wrong.setdefault(key, []).append(number)
+    for key, numbers in sorted(wrong.items()):
+        yield f"{key} does not follow from the row's place in {len(numbers)} episodes, the first being {numbers[0]}"
+
+
+def _stats_faults(dataset: Dataset) -> Iterator[str]:
+    key = "meta/stats.json"
+    if key not in dataset.files:
+        if dataset.version != "v2.1" or "meta/episodes_stats.jsonl" not in dataset.files:
+            yield f"{key} is missing, so lerobot normalises nothing"
+        return
+    stats = from_json(read_bytes(dataset.store, key), dataset.store.where(key))
+    for camera in dataset.template.cameras:
+        if camera.key not in stats:
+            yield f"{key} has nothing for {camera.key}"
+    for name, values in (STATE, dataset.state), (ACTION, dataset.action):
+        if not values.size or not np.isfinite(values).all():
+            continue
+        if name not in stats:
+            yield f"{key} has nothing for {name}, so lerobot does not normalise it"
+        elif not {"q01", "q99"} <= stats[name].keys():
+            yield f"{key} has no quantiles for {name}, and pi0.5 needs them"
+        else:
+            true, said = np.quantile(values, [0.01, 0.99], axis=0), np.array([stats[name]["q01"], stats[name]["q99"]])
+            if said.shape != true.shape or (np.abs(said - true) > 0.1 * (true[1] - true[0]) + 1e-6).any():
+                yield f"the quantiles of {name} in {key} are not those of its rows"

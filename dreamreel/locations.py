@@ -1,0 +1,73 @@
+"""What the names that users type stand for."""
+
+from pathlib import Path
+
+from dreamreel import sandbox
+from dreamreel.config import PRESETS
+from gen.card import CARD, FILES, Card, read_card
+from idm.card import IdmCard, read_idm_card
+from reelkit.errors import InputError, choices
+from reelkit.lerobot.reader import Dataset, open_dataset
+from reelkit.plain import from_json
+from reelkit.schema import Schema
+from reelkit.store import Store, open_store
+
+
+def find_dataset(name: str | Path) -> Dataset:
+    """`sandbox`, a location, or a run, which stands for the dataset that it last exported."""
+    if name == "sandbox":
+        return open_dataset(sandbox.recorded())
+    if not str(name).startswith("hf://") and (run := open_store(name)).exists("run.json"):
+        summary = run.get(f"summaries/{from_json(run.read('run.json'), run.where('run.json')).get('key')}.json")
+        if not summary or not (folder := from_json(summary, f"a summary in {run.location}").get("dataset")):
+            raise InputError(f"the run at {run.location} has exported no dataset yet: see `dreamreel status {name}`")
+        return open_dataset(run.where(folder))
+    return open_dataset(name)
+
+
+def find_card(name: str | Path) -> Card:
+    """`sandbox`, a published model's name, a card, or a folder that holds one."""
+    published = {path.stem: path for path in sorted((PRESETS / "models").glob("*.yaml"))}
+    known = {"sandbox": sandbox.WEIGHTS / "model", **published}
+    location = str(known.get(str(name), name))
+    if not location.endswith((".yaml", ".yml")) and (
+        location.startswith("hf://") or location.endswith(FILES) or not open_store(location).exists(CARD)
+    ):
+        raise InputError(
+            f"there is no model card at {name}: {choices(str(name), known)}\n"
+            "  weights tuned elsewhere get a card from `dreamreel card`"
+        )
+    return read_card(location)
+
+
+def find_idm(name: str | Path) -> tuple[Store, IdmCard]:
+    store = open_store(sandbox.WEIGHTS / "idm" if name == "sandbox" else name)
+    return store, read_idm_card(store)
+
+
+def fit_card(name: str, dataset: Dataset) -> Card:
+    """The model's card, checked against a dataset and fitted to it."""
+    card = find_card(name)
+    if card.schema:
+        remedy = f"tune one for this dataset: dreamreel finetune finetune dataset={dataset.location} out=models/world"
+        card.schema.require(dataset.schema, f"the model {name}", dataset.location, remedy)
+    return card.fitted(dataset.schema)
+
+
+def require_idm_fits(name: str | Path, card: IdmCard, schema: Schema, dataset: str) -> None:
+    remedy = f"train one for this dataset: dreamreel idm train idm_heldout dataset={dataset} out=models/idm"
+    card.schema.require(schema, f"the IDM {name}", dataset, remedy)
+
+
+def open_out(location: str | Path, *inputs: Dataset) -> Store:
+    """Where a command will write."""
+    store = open_store(location)
+    if "/working_dir_files/" in store.location + "/":
+        raise InputError(
+            f"{location} lies in Ray's temporary copy of the working directory, and would vanish with it\n"
+            "  give an absolute path that every machine shares, or s3://bucket/prefix"
+        )
+    for dataset in inputs:
+        if (store.location + "/").startswith(dataset.store.location + "/"):
+            raise InputError(f"{location} lies inside the dataset {dataset.location}, which is never changed")
+    return store

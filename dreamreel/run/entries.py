@@ -1,0 +1,124 @@
+"""What to generate: for each entry a start frame, a prompt and a seed."""
+
+import posixpath
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from dreamreel.config import MOST_ENTRIES, RunConfig
+from dreamreel.curate.batch import Item, read_batch
+from gen.card import Card
+from gen.chain import history
+from reelkit.episode import Frames, Views
+from reelkit.errors import InputError
+from reelkit.lerobot.reader import Dataset
+from reelkit.pictures import read_picture, resize
+from reelkit.plain import digest, seed_from
+from reelkit.store import open_file, open_store
+from reelkit.video import Reel
+
+LATEST_START = 0.75  # of an episode; any later, and little is left to generate
+DREAMGEN_PREFIX = "The robot arm is performing a task. "
+_GOLDEN = (5**0.5 - 1) / 2  # steps of this size cover 0 to 1 evenly, however many are taken
+
+
+@dataclass(frozen=True)
+class Entry:
+    task: str  # what the exported episode says
+    prompt: str  # what the model is told
+    seed: int
+    episode: int | None = None
+    start_frame: int = 0
+    picture: str | None = None  # where the start picture is, for an entry with no real episode
+    picture_id: str | None = None
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self.task, self.prompt, self.seed, self.episode, self.start_frame, self.picture_id)
+
+
+def make_entries(config: RunConfig, dataset: Dataset, card: Card) -> list[Entry]:
+    if isinstance(config.entries, int):
+        return draw(dataset, card, config.entries, config.start == "spread", config.seed)
+    items = read_batch(config.entries, dataset)
+    if len(items) > MOST_ENTRIES:
+        raise InputError(f"{config.entries} has {len(items):,} entries, and a run takes at most {MOST_ENTRIES:,}")
+    entries = [_from_item(item, number, config, dataset, card) for number, item in enumerate(items)]
+    for repeated, count in Counter(entry.id for entry in entries).most_common(1):
+        if count > 1:
+            first, second = [number for number, entry in enumerate(entries) if entry.id == repeated][:2]
+            raise InputError(
+                f"entries {first} and {second} of {config.entries} are the same: give them different seeds"
+            )
+    return entries
+
+
+def draw(dataset: Dataset, card: Card, count: int, spread: bool, seed: int) -> list[Entry]:
+    """Tasks in turn, and within each its episodes in turn. Entry n does not depend on `count`, so a run can grow."""
+    by_task = defaultdict(list)
+    for number, episode in zip(dataset.numbers, dataset.episodes, strict=True):
+        if episode.origin.repeat_of is None:
+            by_task[episode.task].append((number, episode))
+    groups = [sorted(group, key=lambda pair: seed_from(seed, pair[0])) for _, group in sorted(by_task.items())]
+
+    def entry(n: int) -> Entry:
+        turn, group = n // len(groups), groups[n % len(groups)]
+        lap, place = divmod(turn, len(group))
+        number, episode = group[place]
+        share = (seed_from(seed, "start", number) / 2**52 + lap * _GOLDEN) % 1 if spread else 0
+        start = int(share * LATEST_START * len(episode))
+        task = episode.frame_tasks[start] if episode.frame_tasks else episode.task
+        return Entry(task, card.prompt(task), seed_from(seed, n), number, start)
+
+    return [entry(n) for n in range(count)]
+
+
+def _from_item(item: Item, number: int, config: RunConfig, dataset: Dataset, card: Card) -> Entry:
+    seed = seed_from(config.seed, number) if item.seed is None else item.seed
+    if item.heldout_ep_idx is not None:
+        assert item.init_frame is not None
+        task = dataset.episode(item.heldout_ep_idx).tasks[item.init_frame]
+        # A miniature has no text encoder, so other words for the task would mean nothing to it.
+        prompt = card.prompt(task if card.prompts or not item.prompt else item.prompt)
+        return Entry(task, prompt, seed, item.heldout_ep_idx, item.init_frame)
+
+    assert item.prompt and item.input_video
+    # The exported task has no prefix, because the prompts that a policy is evaluated with have none.
+    task = item.prompt.removeprefix(card.prompt_prefix).removeprefix(DREAMGEN_PREFIX)
+    picture = item.input_video if "://" in item.input_video else item.input_video.replace("\\", "/")
+    folder = posixpath.dirname(str(config.entries)) or "."
+    if "://" not in picture and open_store(folder).exists(picture):  # beside the batch file, or else as NVIDIA reads it
+        picture = posixpath.join(folder, picture)
+    entry = Entry(task, card.prompt(task if card.prompts else item.prompt), seed, picture=picture)
+    store, key = open_file(picture)
+    _start_picture(picture, card, dataset)
+    return replace(entry, picture_id=digest(store.read(key)))
+
+
+def start_of(entry: Entry, dataset: Dataset, card: Card, context: int) -> Views:
+    """Each camera's real start frame; and tiled, that frame as `first` and the first chunk's `context`."""
+    if entry.episode is None:
+        assert entry.picture
+        tiled = _start_picture(entry.picture, card, dataset)
+        views = card.tiling.split(tiled, dataset.schema.cameras)
+    else:
+        views = dataset.episode(entry.episode).views(history(entry.start_frame, context, card.steps_per_frame or 1))
+        tiled = card.tiling.join(views)
+    return {"context": tiled, "first": tiled[-1:]} | {camera: frames[-1:] for camera, frames in views.items()}
+
+
+def _start_picture(location: str, card: Card, dataset: Dataset) -> Frames:
+    """A picture, or a video's last frame, with the cameras already tiled as the card says."""
+    store, key = open_file(location)
+    if key.lower().endswith((".mp4", ".mov", ".mkv", ".webm", ".avi")):
+        reel = Reel(location, store.read(key))
+        picture = reel.decode([len(reel.index.stamps) - 1])
+    else:
+        picture = read_picture(store.read(key), location)
+    height, width = picture.shape[1:3]
+    if len(dataset.schema.cameras) > 1 and not 0.9 < (width / height) / (card.width / card.height) < 1.1:
+        raise InputError(
+            f"{location} is {width}x{height}, and the model's frame is {card.width}x{card.height}\n"
+            "  a start picture must hold every camera, tiled as in the model's card"
+        )
+    return resize(picture, card.height, card.width)

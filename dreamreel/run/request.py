@@ -1,0 +1,65 @@
+"""What a run was last asked for, kept as `run.json`. Its folders are named by what made their contents."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dreamreel.config import RunConfig
+from dreamreel.run.entries import Entry
+from reelkit.errors import InputError
+from reelkit.plain import build, digest, from_json, require_format
+from reelkit.store import Store
+
+REQUEST = "run.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    format: int = 1
+    key: str  # names the summary; equal for requests that have the same result
+    config: RunConfig
+    dataset: str  # where the real episodes were
+    model: str
+    idm: str
+    rollouts: str  # the folder of chunk records
+    labels: str
+    fps: float
+    steps_per_frame: float
+    entries: list[Entry]
+    surveyed: list[int]  # the real episodes from which the gates take their limits
+    shortest: dict[str, int]  # for each task, the frames in its shortest real episode
+    versions: dict[str, str]
+
+    @property
+    def summary(self) -> str:
+        return f"summaries/{self.key}.json"
+
+    @cached_property
+    def shortest_of_all(self) -> int:
+        return min(self.shortest.values())
+
+    def start_key(self, entry: Entry) -> str:
+        return f"{self.rollouts}/starts/{entry.id}.npz"
+
+    def real_key(self, episode: int) -> str:
+        return f"{self.rollouts}/real/{episode}.npz"
+
+    @property
+    def milestones_key(self) -> str:
+        return f"{self.rollouts}/milestones.npz"
+
+    def failure_key(self, entry: Entry) -> str:
+        return f"{self.labels}/failures/{entry.id}.txt"
+
+
+def request_key(config: RunConfig, labels: str, entries: list[Entry]) -> str:
+    rules = config.chunks, config.stop, config.gates, config.tolerance, config.spare_chunks, config.force
+    return digest(labels, rules, [entry.id for entry in entries])
+
+
+def read_request(store: Store) -> Request:
+    data = store.get(REQUEST)
+    if data is None:
+        raise InputError(f"there is no run at {store.location}: it has no {REQUEST}")
+    plain = from_json(data, store.where(REQUEST))
+    require_format(plain.get("format") if isinstance(plain, dict) else None, Request.format, store.where(REQUEST))
+    return build(Request, plain, store.where(REQUEST))

@@ -1,0 +1,37 @@
+"""A simulated Panda and a drawer: real episodes on demand, and a way to find out whether labels are right."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from reelkit.progress import say
+
+WEIGHTS = Path(__file__).parent / "weights"
+SCENE_VERSION = 1  # raise it when the scene or the expert changes, so that cached recordings are made again
+
+# Where each use's layouts begin. The shipped weights have seen only the first range.
+TRAINING_LAYOUTS = 0
+BUILT_IN_LAYOUTS = 500_000
+TUNING_LAYOUTS = 1_000_000
+TEST_LAYOUTS = 2_000_000
+
+
+def recorded(episodes: int = 24, seed: int = BUILT_IN_LAYOUTS) -> Path:
+    """A sandbox dataset in the user's cache, recorded the first time that it is asked for."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dreamreel")
+    folder = cache / f"sandbox-v{SCENE_VERSION}-{seed}-{episodes}"
+    if not folder.exists():
+        from dreamreel.sandbox.record import record
+
+        say(f"recording {episodes} sandbox episodes, once, into {folder}")
+        cache.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(dir=cache))
+        try:
+            Path(record(scratch / "dataset", episodes, seed)).rename(folder)
+        except OSError:
+            if not folder.exists():  # otherwise another process got there first
+                raise
+        finally:
+            shutil.rmtree(scratch)
+    return folder

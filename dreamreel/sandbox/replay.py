@@ -1,0 +1,47 @@
+"""Playing labelled actions, open loop, in the scene that their video came from."""
+
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from dreamreel.locations import find_dataset
+from dreamreel.sandbox.expert import Expert
+from dreamreel.sandbox.scene import Layout
+from dreamreel.sandbox.simulator import Simulator
+from reelkit.episode import Floats, Origin
+from reelkit.errors import InputError
+from reelkit.progress import track
+from reelkit.schema import SANDBOX_ROBOT
+
+
+@dataclass(frozen=True)
+class Replayed:
+    episodes: int
+    successes: int
+    failed: list[int]  # episode numbers
+
+
+def succeeds(actions: Floats, origin: Origin) -> bool:
+    """Whether the task is solved once the last action has been played."""
+    assert origin.layout is not None
+    simulator = Simulator(Layout.numbered(origin.layout))
+    # The expert does again what it did in the real episode, up to where these actions take over.
+    for action in islice(Expert(simulator, origin.layout), origin.start_frame - origin.real_frames):
+        simulator.step(action)
+    for action in actions:
+        simulator.step(action)
+    return simulator.solved
+
+
+def replay(dataset: str | Path) -> Replayed:
+    found = find_dataset(dataset)
+    if found.template.robot != SANDBOX_ROBOT or any(episode.origin.layout is None for episode in found.episodes):
+        raise InputError(
+            f"{found.location} does not say which sandbox scenes it came from\n"
+            "  replay takes a dataset from `dreamreel sandbox record`, or one that dreamreel made from such a dataset"
+        )
+    numbered = list(zip(found.numbers, found.episodes, strict=True))
+    failed = [
+        number for number, episode in track(numbered, "replaying") if not succeeds(episode.action, episode.origin)
+    ]
+    return Replayed(len(numbered), len(numbered) - len(failed), failed)

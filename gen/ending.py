@@ -1,0 +1,60 @@
+"""When a rollout is over: it has come to rest, and it looks as real episodes of its task do at their end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gen.gates import distance, thumbnails
+from gen.tiling import Tiling
+from reelkit.episode import Episode, Frames, Views
+from reelkit.parallel import ahead
+from reelkit.plain import digest
+
+MILESTONES = 24  # frames kept of each real episode
+EPISODES_PER_TASK = 32
+NEARLY_THERE = 0.85  # of an episode's whole movement; a pause is as still as an end, but not as far along
+REST_SECONDS = 0.3
+STILL = 0.2  # of brisk real motion
+
+
+def collect_milestones(episodes: Sequence[Episode], tiling: Tiling) -> Views:
+    """For each task, thumbnails from start to end of some real episodes: [episodes, MILESTONES, cameras, h, w, 3]."""
+
+    def small(episode: Episode) -> Frames:
+        views = episode.views(np.linspace(0, len(episode) - 1, MILESTONES).round().astype(int).tolist())
+        return thumbnails(tiling.tiles(tiling.join(views))).astype(np.uint8)
+
+    by_task: dict[str, list[Episode]] = {}
+    for episode in episodes:
+        by_task.setdefault(digest(episode.task), []).append(episode)
+    return {task: np.stack(list(ahead(small, some[:EPISODES_PER_TASK]))) for task, some in by_task.items()}
+
+
+def progress(milestones: Views, task: str, frame: Views) -> float:
+    """How far along the real frames most like this one are, from 0 to 1. An unknown task is compared with all."""
+    known = milestones.get(digest(task))
+    real = (np.concatenate(list(milestones.values())) if known is None else known).astype(np.float32)
+    # Counted in movement, not in time, so that an idle ending is all the way along.
+    moved = distance(real[:, 1:], real[:, :-1]).sum(axis=2).cumsum(axis=1)
+    along = np.pad(moved / (moved[:, -1:] + 1e-6), ((0, 0), (1, 0)))
+    apart = distance(real, thumbnails(frame)).sum(axis=2)
+    closest = np.argsort(apart.min(axis=1))[:5]
+    return float(np.median(along[closest, apart[closest].argmin(axis=1)]))
+
+
+@dataclass(frozen=True)
+class Ending:
+    still: float  # motion below this is rest
+    rest: int  # frames
+
+    @classmethod
+    def fit(cls, real_motion: Sequence[float], frames_per_second: float) -> "Ending":
+        return cls(STILL * float(np.quantile(real_motion, 0.75)), max(2, round(REST_SECONDS * frames_per_second)))
+
+    def frames_to_keep(self, motion: Sequence[float]) -> int | None:
+        """Of the new frames so far, without their idle tail; None if they have not come to rest."""
+        moving = np.flatnonzero(np.asarray(motion) > self.still)
+        if not len(moving) or len(motion) - moving[-1] <= self.rest // 2:
+            return None
+        return min(len(motion), int(moving[-1]) + 1 + self.rest)

@@ -1,0 +1,84 @@
+"""From noise to latents. Time t runs from 1 to 0, and x = (1 - t) * clean + t * noise; sigma is t / (1 - t)."""
+
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gen.network import Network, Prompts
+
+Denoise = Callable[[Tensor, float, bool], Tensor]  # x, t, and whether to guide: the clean latents
+
+
+class Solver(Protocol):
+    def __call__(self, denoise: Denoise, noise: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Karras:
+    """Euler steps between noise levels spaced as in Karras et al. (2022): Predict2's own solver."""
+
+    levels: int
+    highest: float = 80.0
+    lowest: float = 0.002
+    second_order: bool = False  # DPM-Solver++(2M): extrapolates from the last two guesses, at no extra cost
+    finish: bool = False  # end with a step from the lowest level to no noise at all
+    guide_above: float = 0.0  # guidance decides what happens, which is settled at high noise
+
+    def __call__(self, denoise: Denoise, noise: Tensor) -> Tensor:
+        sigmas = (np.linspace(self.highest ** (1 / 7), self.lowest ** (1 / 7), self.levels) ** 7).tolist()
+        x, previous = noise * sigmas[0], None  # here x is clean + sigma * noise
+        for sigma, lower in pairwise(sigmas + [0.0] * self.finish):
+            clean = target = denoise(x / (1 + sigma), sigma / (1 + sigma), sigma > self.guide_above)
+            if self.second_order and lower:
+                stride = math.log(sigma / lower)
+                if previous:
+                    target = clean + (clean - previous[0]) * (stride / previous[1] / 2)
+                # A guided guess and an unguided one lie on different curves.
+                previous = None if sigma > self.guide_above >= lower else (clean, stride)
+            x = target + (x - target) * (lower / sigma)
+        return x
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """A checkpoint's own diffusers scheduler, as Predict2.5 ships with."""
+
+    scheduler: Any
+    steps: int
+
+    def __call__(self, denoise: Denoise, noise: Tensor) -> Tensor:
+        scheduler, x = deepcopy(self.scheduler), noise
+        scheduler.set_timesteps(self.steps, device=noise.device)
+        for label, t in zip(scheduler.timesteps, scheduler.sigmas.tolist(), strict=False):
+            x = scheduler.step((x - denoise(x, t, True)) / t, label, x, return_dict=False)[0]
+        return x
+
+
+def fast(steps: int) -> Karras:
+    """For 35 steps this makes 20 forwards in place of 68."""
+    return Karras(max(3, round(steps / 3)), lowest=0.05, second_order=True, finish=True, guide_above=1.0)
+
+
+def sample(
+    network: Network, solver: Solver, context: Tensor, noise: Tensor, prompts: Prompts, guidance: float
+) -> Tensor:
+    """Latents that begin with `context`. `prompts` holds the prompt, and after it the negative one if guiding."""
+    known = context.shape[2]
+    given = (torch.arange(noise.shape[2], device=noise.device) < known)[None]
+
+    def pinned(x: Tensor) -> Tensor:
+        return torch.cat([context, x[:, :, known:]], dim=2)
+
+    def denoise(x: Tensor, t: float, guide: bool) -> Tensor:
+        guide = guide and guidance > 0
+        clean = network.clean(pinned(x), x.new_full((1,), t), given, prompts if guide else prompts.first())
+        return pinned(clean[:1] + guidance * (clean[:1] - clean[1:]) if guide else clean)
+
+    return pinned(solver(denoise, noise))

@@ -1,0 +1,34 @@
+"""The Wan VAE, which every Cosmos family uses, as a codec."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class WanCodec:
+    def __init__(self, vae: Any) -> None:
+        self.vae = vae
+        self.mean, self.spread = (
+            torch.tensor(values, device=vae.device).view(1, -1, 1, 1, 1)
+            for values in (vae.config.latents_mean, vae.config.latents_std)
+        )
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        return self._latents(pixels.permute(3, 0, 1, 2)[None])
+
+    def decode(self, latents: Tensor) -> Tensor:
+        return self._video(latents)[0].permute(1, 2, 3, 0)
+
+    def redraw(self, pixels: Tensor) -> Tensor:
+        stills = pixels.permute(0, 3, 1, 2)[:, :, None]
+        return torch.cat([self._video(self._latents(some)) for some in stills.split(8)])[:, :, 0].permute(0, 2, 3, 1)
+
+    def _latents(self, video: Tensor) -> Tensor:
+        # The posterior's mean, as in NVIDIA's code. A sample of it would spend the seed's randomness.
+        latents: Tensor = self.vae.encode(video.to(self.vae.dtype)).latent_dist.mode().float()
+        return (latents - self.mean) / self.spread
+
+    def _video(self, latents: Tensor) -> Tensor:
+        video: Tensor = self.vae.decode((latents * self.spread + self.mean).to(self.vae.dtype)).sample
+        return video

@@ -1,0 +1,38 @@
+"""An IDM's card, `idm.json`: what it was trained on. Reading one loads no weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from reelkit.errors import InputError
+from reelkit.plain import build, digest, from_json, require_format
+from reelkit.schema import Schema
+from reelkit.store import Store
+
+CARD, WEIGHTS = "idm.json", "idm.safetensors"  # the card is written last
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdmCard:
+    format: int = 1
+    schema: Schema
+    size: int  # each view is stretched to this square
+    backbone: dict[str, Any] | None  # a pretrained backbone's configuration; None for the small net
+    absolute: tuple[bool, ...]  # for each action dimension: a target, rather than a step
+    means: tuple[float, ...]  # of the training labels, state first
+    seen: tuple[str, ...]  # fingerprints of the episodes that trained or calibrated it
+
+
+def read_idm_card(store: Store) -> IdmCard:
+    data = store.get(CARD)
+    if data is None or not store.exists(WEIGHTS):
+        raise InputError(
+            f"there is no trained IDM at {store.location}\n"
+            f"  train one, or finish training: dreamreel idm train idm_heldout dataset=... out={store.location}"
+        )
+    plain = from_json(data, store.where(CARD))
+    require_format(plain.get("format"), IdmCard.format, store.where(CARD))
+    return build(IdmCard, plain, store.where(CARD))
+
+
+def idm_fingerprint(store: Store) -> str:
+    return digest(store.read(WEIGHTS))

@@ -1,0 +1,184 @@
+"""Training an IDM from a dataset's pictures, state and action, and nothing else."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from idm.augment import at_pace, degrade
+from idm.calibrate import calibrate
+from idm.card import IdmCard
+from idm.model import BATCH, Idm, backbone
+from idm.split import Split
+from reelkit.episode import Episode, Frames, Views, in_parts
+from reelkit.hub import download
+from reelkit.lerobot.reader import fingerprint
+from reelkit.motion import Motion
+from reelkit.parallel import ahead
+from reelkit.progress import track
+from reelkit.schema import Schema
+from reelkit.shuffle import Shuffler
+from reelkit.store import Store
+from reelkit.training import Stage, fit, rank
+from reelkit.weights import default_device, mixed_precision
+
+Redraw = Callable[[Views], Views]  # passes frames through a world model's codec
+CLIP = 48  # frames in each of the timeline's examples
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    backbone: str  # "small", or a DINOv2 on the Hub or in a folder
+    size: int
+    steps: int  # for the frame reader; the timeline takes half as many
+    batch: int
+    seed: int
+
+
+def train_idm(
+    split: Split, schema: Schema, recipe: Recipe, out: Store, redraw: Redraw | None = None
+) -> tuple[Idm, dict[str, list[float]]]:
+    """Returns the IDM, already saved in `out`, and each stage's losses."""
+    pretrained = None
+    if recipe.backbone != "small":
+        name = recipe.backbone.removeprefix("hf://")
+        on_hub = name != recipe.backbone
+        pretrained = backbone(str(download(name, "model", only=["config.json", "*.safetensors"])) if on_hub else name)
+    motion = Motion(split.training, schema)
+    card = IdmCard(
+        schema=schema,
+        size=recipe.size,
+        backbone=pretrained.config.to_diff_dict() if pretrained else None,
+        absolute=tuple(motion.absolute.tolist()),
+        means=tuple(np.concatenate([np.hstack([e.state, e.action]) for e in split.training]).mean(axis=0).tolist()),
+        seen=tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)})),
+    )
+    torch.manual_seed(recipe.seed)
+    idm = Idm(card, pretrained).to(default_device())
+    _standardise(idm, split.training)
+    idm.follows[motion.live] = torch.from_numpy(motion.follows).to(idm.follows)
+
+    stage = Stage("frames", recipe.steps, 3e-3, recipe.seed, pretrained, pretrained_rate=3e-5)
+    losses = {"frames": _train_reader(idm, split.training, stage, recipe.batch, out, redraw)}
+    stage = Stage("timeline", -(-recipe.steps // 2), 3e-3, recipe.seed)
+    losses["timeline"] = _train_timeline(idm, _readings(idm, split.training, redraw, recipe.seed), stage, out)
+    calibrate(idm.eval(), _readings(idm, split.calibration, redraw, recipe.seed))
+    if rank() == 0:
+        idm.save(out)
+    return idm, losses
+
+
+def _standardise(idm: Idm, episodes: Sequence[Episode]) -> None:
+    values = torch.cat([idm.targets(episode) for episode in episodes])
+    low, high = (values.new_tensor([getattr(idm.dimensions[d], end) for d in idm.live]) for end in ("low", "high"))
+    idm.centre, idm.scale = values.mean(dim=0), values.std(dim=0, correction=0).maximum((high - low) / 100)
+    idm.centre[idm.stepwise] = 0  # no step stays no step at any gain or pace
+    idm.centre[idm.binary], idm.scale[idm.binary] = ((low + high) / 2)[idm.binary], ((high - low) / 2)[idm.binary]
+
+
+def _misfit(idm: Idm, values: Tensor, targets: Tensor) -> Tensor:
+    """For each value: nearly its absolute error, or for a binary one its cross-entropy."""
+    misfit = functional.smooth_l1_loss(values, targets, reduction="none", beta=0.03)
+    misfit[..., idm.binary] = 0.5 * functional.softplus(-3 * values * targets)[..., idm.binary]
+    return misfit
+
+
+def _surprise(log_expected: Tensor, error: Tensor) -> Tensor:
+    """Least when the expected error is the mean of the real one."""
+    return 0.02 * (error.detach() * (-log_expected).exp() + log_expected + 4)
+
+
+def _train_reader(
+    idm: Idm, episodes: Sequence[Episode], stage: Stage, batch: int, out: Store, redraw: Redraw | None
+) -> list[float]:
+    def prepare(views: Views, number: int) -> Frames:
+        return idm.pictures(redraw(views) if redraw and number % 3 == 0 else views)
+
+    shuffler = Shuffler(episodes, prepare, stage.steps, batch, stage.seed + rank())
+    targets = torch.cat([idm.targets(episode) for episode in episodes])
+    # One frame cannot show a step, but two frames show the sum of the steps between them. Learning a position
+    # with those differences makes errors cancel along a video, where errors in single steps would add up.
+    steps = targets[:, idm.stepwise].double()
+    travelled = (steps.cumsum(dim=0) - steps) / idm.card.schema.fps
+    weights = torch.ones_like(targets[0])
+    weights[idm.stepwise] = 0.2
+
+    def loss(step: int, rng: np.random.Generator) -> Tensor:
+        pool = shuffler.pool(step)
+        first = rng.integers(len(pool.rows), size=batch // 2)
+        episode = np.searchsorted(shuffler.starts, pool.rows[first], side="right")
+        second = rng.integers(*np.searchsorted(pool.rows, shuffler.starts[[episode - 1, episode]]))
+        chosen = np.concatenate([first, second])
+        rows, pixels = torch.from_numpy(pool.rows[chosen]), idm.pixels(pool.pictures[chosen])
+        pixels[::3] = degrade(pixels[::3])
+        with mixed_precision(pixels.device):
+            readings = idm.reader(pixels)
+        values, position, log_error = readings.split([len(idm.live), len(idm.stepwise), 1], dim=1)
+        misfit = _misfit(idm, values, targets[rows])
+        apart = functional.smooth_l1_loss(
+            torch.sub(*position.chunk(2)), torch.sub(*travelled[rows].chunk(2)).float(), reduction="none", beta=0.03
+        )
+        fitted = ((misfit * weights).sum(dim=1).mean() + apart.sum(dim=1).mean()) / len(idm.live)
+        return fitted + _surprise(log_error[:, 0], misfit[:, idm.direct].mean(dim=1)).mean()
+
+    return fit(idm.reader, loss, stage, out)
+
+
+def _readings(idm: Idm, episodes: Sequence[Episode], redraw: Redraw | None, seed: int) -> list[tuple[Tensor, Tensor]]:
+    """Readings and targets of whole episodes: as filmed, degraded, and redrawn. Many episodes get one look each."""
+    looks = ["filmed", "degraded", "redrawn"][: 3 if redraw else 2]
+    chosen = [
+        (e, look)
+        for n, e in enumerate(episodes)
+        for look in (looks if len(episodes) < 300 else [looks[n % len(looks)]])
+    ]
+
+    def decode(job: tuple[Episode, str]) -> Frames:
+        parts = in_parts(job[0].videos)
+        return np.concatenate([idm.pictures(redraw(v) if redraw and job[1] == "redrawn" else v) for v in parts])
+
+    found = []
+    for number, pictures in enumerate(track(ahead(decode, chosen), "reading episodes", len(chosen))):
+        (episode, look), readings = chosen[number], []
+        for start in range(0, len(pictures), BATCH):
+            torch.manual_seed(seed + number)
+            pixels = idm.pixels(pictures[start : start + BATCH])
+            with torch.no_grad():
+                readings.append(idm.reader(degrade(pixels, whole=True) if look == "degraded" else pixels))
+        found.append((torch.cat(readings), idm.targets(episode)))
+    return found
+
+
+def _train_timeline(idm: Idm, examples: list[tuple[Tensor, Tensor]], stage: Stage, out: Store) -> list[float]:
+    readings, targets = (torch.cat(parts) for parts in zip(*examples, strict=True))
+    lengths = np.array([len(one) for one, _ in examples])
+    firsts, batch = np.cumsum(lengths) - lengths, 64
+    idm.timeline.change_scale = torch.cat([one.diff(dim=0) for one, _ in examples]).std(dim=0) + 1e-4
+    steps = targets[:, idm.stepwise].double()
+    travelled = functional.pad(steps.cumsum(dim=0), (0, 0, 1, 0))
+
+    def loss(step: int, rng: np.random.Generator) -> Tensor:
+        # At other paces too, or the net would learn how fast robots usually move instead of looking.
+        pace = np.where(rng.random(batch) < 0.5, 1, np.exp(rng.uniform(-0.5, 0.4, batch)))[:, None]
+        chosen = rng.choice(len(lengths), batch, p=lengths / lengths.sum())[:, None]
+        start = np.maximum(rng.integers(-CLIP // 4, lengths[chosen]), 0)
+        frames = start + pace * np.arange(CLIP + 1)
+        present = readings.new_tensor(frames[:, :-1, None] <= lengths[chosen, None] - 1)
+        at, upto = (
+            torch.from_numpy(firsts[chosen] + np.minimum(frames, lengths[chosen] - last)).to(readings.device)
+            for last in (1, 0)
+        )
+        wanted = at_pace(targets, at[:, :-1])
+        wanted[..., idm.binary] = targets[at[:, :-1].round().long()][..., idm.binary]
+        wanted[..., idm.stepwise] = at_pace(travelled, upto).diff(dim=1).float()
+
+        values, log_error = idm(at_pace(readings, at[:, :-1]), present)
+        misfit = _misfit(idm, values, wanted) * present
+        drift = ((values - wanted)[..., idm.stepwise] * present).cumsum(dim=1).abs() * present  # what replay feels
+        surprise = _surprise(log_error, misfit.mean(dim=2)) * present[..., 0]
+        return (misfit.sum() + 0.3 * drift.sum()) / (present.sum() * len(idm.live)) + surprise.mean()
+
+    return fit(idm.timeline, loss, stage, out)

@@ -1,0 +1,66 @@
+"""An episode, and where it came from. `action[t]` leads from frame t to frame t + 1."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Frames = NDArray[np.uint8]  # [T, H, W, 3]
+Floats = NDArray[np.floating[Any]]
+Views = Mapping[str, Frames]  # by camera
+
+
+class Video(Protocol):
+    """One camera's pictures for one episode, not yet decoded."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, numbers: Sequence[int] | None = None) -> Frames:
+        """The frames with these rising numbers, or all of them."""
+        ...
+
+
+@dataclass(frozen=True)
+class Origin:
+    synthetic: bool = False
+    source: str | None = None  # where the real dataset was
+    source_id: str | None = None  # its fingerprint, which stays the same wherever it is moved
+    episode: int | None = None  # the real episode that was continued
+    start_frame: int = 0  # the frame of that episode where generation began
+    real_frames: int = 0  # how many frames of it were stitched on in front
+    seed: int | None = None
+    model: str | None = None
+    idm: str | None = None
+    layout: int | None = None  # the sandbox's scene
+    repeat_of: int | None = None  # an earlier episode of the same dataset, of which this is a copy
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    task: str
+    state: Floats  # [T, state dimensions]
+    action: Floats  # [T, action dimensions]
+    videos: Mapping[str, Video]
+    origin: Origin = Origin()
+    frame_tasks: Sequence[str] | None = None  # only where the task changes within the episode
+    extras: Mapping[str, Any] = field(default_factory=dict)  # other columns, as Arrow arrays
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    @property
+    def tasks(self) -> Sequence[str]:
+        """The task at each frame."""
+        return self.frame_tasks or [self.task] * len(self)
+
+    def views(self, numbers: Sequence[int] | None = None) -> Views:
+        return {camera: video.read(numbers) for camera, video in self.videos.items()}
+
+
+def in_parts(videos: Mapping[str, Video], most: int = 256) -> Iterator[Views]:
+    """An episode's frames a few hundred at a time, which bounds memory at any length."""
+    length = len(next(iter(videos.values())))
+    for start in range(0, length, most):
+        yield {camera: video.read(range(start, min(start + most, length))) for camera, video in videos.items()}

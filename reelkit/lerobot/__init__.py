@@ -1,0 +1,1 @@
+"""The LeRobot dataset format, read and written without lerobot itself."""

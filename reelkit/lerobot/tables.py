@@ -1,0 +1,71 @@
+"""Parquet and JSON Lines files as Arrow tables, and Arrow columns as arrays."""
+
+import io
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from reelkit.errors import InputError
+from reelkit.plain import from_json
+from reelkit.store import Store
+from reelkit.video import refuse_lfs_pointer
+
+
+def read_bytes(store: Store, key: str) -> bytes:
+    data = store.get(key)
+    if data is None:
+        raise InputError(f"{store.where(key)} is missing")
+    refuse_lfs_pointer(data, store.where(key))
+    return data
+
+
+def read_lines(store: Store, key: str) -> list[dict[str, Any]]:
+    lines = enumerate(read_bytes(store, key).splitlines(), 1)
+    return [from_json(line, f"{store.where(key)}, line {number},") for number, line in lines if line.strip()]
+
+
+def read_table(store: Store, key: str, leave_out: tuple[str, ...] = ()) -> pa.Table:
+    """Without the columns that `leave_out` names, alone or before a slash."""
+    path = store.path(key)
+    try:
+        with pq.ParquetFile(path) as file:
+            wanted = [name for name in file.schema_arrow.names if name.partition("/")[0] not in leave_out]
+            return file.read(wanted, use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        read_bytes(store, key)
+        raise InputError(f"{store.where(key)} is not a whole parquet file: {error}") from None
+
+
+def to_parquet(tables: list[pa.Table]) -> bytes:
+    """One row group for each table."""
+    file = io.BytesIO()
+    with pq.ParquetWriter(file, tables[0].schema, compression="snappy") as writer:
+        for table in tables:
+            writer.write_table(table)
+    return file.getvalue()
+
+
+def to_numpy(column: Any) -> NDArray[Any]:
+    """[rows] for scalars, [rows, ...] for lists. Raises ValueError if rows differ in length."""
+    shape = [len(column)]
+    values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    while hasattr(values, "value_lengths"):
+        lengths = values.value_lengths().unique().to_pylist()
+        if len(lengths) != 1 or lengths[0] is None:
+            raise ValueError(f"its rows differ in length: {lengths[:5]}")
+        shape.append(lengths[0])
+        values = values.flatten()
+    return np.asarray(values.to_numpy(zero_copy_only=False)).reshape(shape)
+
+
+def to_arrow(values: NDArray[Any], shape: list[int]) -> pa.Array:
+    """As lerobot stores a feature of that shape: a scalar for [1], and otherwise lists."""
+    column = pa.array(values.ravel())
+    if shape == [1]:
+        return column
+    for width in reversed(shape):
+        column = pa.FixedSizeListArray.from_arrays(column, width)
+    return column

@@ -1,0 +1,30 @@
+"""How far a measure may go, learned from real examples. Every measure is worse when it is higher."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+Measures = Mapping[str, float]  # by gate, or by `gate/camera`
+
+
+def limits_from(examples: Iterable[Measures], margins: Measures, tolerance: float) -> dict[str, float]:
+    """The worst real value, plus the gate's margin times the distance to it from a typical one."""
+    seen = defaultdict(list)
+    for example in examples:
+        for name, value in example.items():
+            seen[name].append(value)
+    limits = {}
+    for name, values in seen.items():
+        worst, typical = max(values), float(np.median(values))
+        reach = max(worst - typical, abs(worst) / 4) * max(1.0, 16 / len(values)) ** 0.5  # few examples say less
+        limits[name] = worst + tolerance * margins[gate_of(name)] * reach
+    return limits
+
+
+def gate_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def beyond(measures: Measures, limits: Measures) -> list[str]:
+    return [name for name, value in measures.items() if name in limits and not value <= limits[name]]

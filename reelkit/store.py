@@ -1,0 +1,193 @@
+"""Bytes under keys, in a folder or a bucket. A reader sees a whole object or none."""
+
+import os
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from reelkit.errors import InputError, WorkError
+
+PARTIAL = ".partial-"
+_LITTER = (".DS_Store", "Thumbs.db")
+
+
+class Store(ABC):
+    location: str
+
+    @abstractmethod
+    def read(self, key: str) -> bytes:
+        """Raises FileNotFoundError for a missing key."""
+
+    @abstractmethod
+    def read_part(self, key: str, start: int, most: int) -> bytes: ...
+
+    @abstractmethod
+    def write(self, key: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bytes:
+        """Write only if the key is new. Returns what the key holds afterwards: the first writer's bytes."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None: ...
+
+    @abstractmethod
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        """Every key under a folder, in order, with its size."""
+
+    @abstractmethod
+    def size(self, key: str) -> int:
+        """Raises FileNotFoundError for a missing key."""
+
+    @abstractmethod
+    def path(self, key: str) -> Path:
+        """A local file with the key's bytes, for reading."""
+
+    @abstractmethod
+    def child(self, folder: str) -> "Store": ...
+
+    def where(self, key: str) -> str:
+        return f"{self.location}/{key}"
+
+    def exists(self, key: str) -> bool:
+        try:
+            self.size(key)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            return self.read(key)
+        except FileNotFoundError:
+            return None
+
+    @contextmanager
+    def probe(self) -> Iterator[str]:
+        """Proves that the store can be written, with a key that no listing shows and that is removed afterwards."""
+        key = PARTIAL + uuid.uuid4().hex
+        try:
+            self.write(key, b"first")
+        except StoreError as error:
+            raise InputError(str(error)) from None
+        try:
+            if self.create(key, b"second") != b"first":
+                raise InputError(f"{self.location} ignores If-None-Match, so two writers could corrupt a run there")
+            yield key
+        finally:
+            self.delete(key)
+
+    def require_empty(self) -> None:
+        if keys := self.sizes():
+            raise InputError(
+                f"{self.location} already holds files ({next(iter(keys))})\n"
+                "  nothing was changed: choose a new or empty location"
+            )
+
+    def require_unused(self, mark: str, what: str) -> None:
+        """Refuse a location that holds anything, unless the key `mark` shows it to be `what`, which may go on."""
+        if not self.exists(mark) and (keys := self.sizes()) and mark not in keys:
+            raise InputError(
+                f"{self.location} holds other files ({next(iter(keys))}) and is not {what}\n"
+                "  nothing was changed: choose a new or empty location"
+            )
+
+
+class Folder(Store):
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(os.path.abspath(os.path.expanduser(root)))
+        self.location = str(self.root)
+        if blocking := [path for path in (self.root, *self.root.parents) if path.is_file()]:
+            raise InputError(f"{blocking[0]} is a file, where a folder is needed")
+
+    def read(self, key: str) -> bytes:
+        return (self.root / key).read_bytes()
+
+    def read_part(self, key: str, start: int, most: int) -> bytes:
+        with (self.root / key).open("rb") as file:
+            file.seek(start)
+            return file.read(most)
+
+    def write(self, key: str, data: bytes) -> None:
+        with self._staged(key, data) as staged:
+            os.replace(staged, self.root / key)
+
+    def create(self, key: str, data: bytes) -> bytes:
+        with self._staged(key, data) as staged:
+            try:
+                os.link(staged, self.root / key)  # atomic, on NFS too
+            except FileExistsError:
+                return self.read(key)
+        return data
+
+    @contextmanager
+    def _staged(self, key: str, data: bytes) -> Iterator[Path]:
+        staged = (self.root / key).with_name(PARTIAL + uuid.uuid4().hex)
+        try:
+            staged.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with staged.open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                yield staged
+            finally:
+                staged.unlink(missing_ok=True)
+        except OSError as error:
+            raise StoreError(f"cannot write {self.where(key)}: {error.strerror}") from error
+
+    def delete(self, key: str) -> None:
+        (self.root / key).unlink(missing_ok=True)
+        with suppress(OSError):  # folders that this leaves empty go too, as they do in a bucket
+            for folder in list(Path(key).parents)[:-1]:
+                (self.root / folder).rmdir()
+
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        found = {}
+        for parent, _, names in os.walk(self.root / folder, followlinks=True):
+            prefix = Path(parent).relative_to(self.root)
+            for name in names:
+                if not name.startswith(PARTIAL) and name not in _LITTER:
+                    try:
+                        found[(prefix / name).as_posix()] = os.stat(os.path.join(parent, name)).st_size
+                    except FileNotFoundError:  # a link to nothing, or deleted since the listing
+                        continue
+        return dict(sorted(found.items()))
+
+    def size(self, key: str) -> int:
+        if not (self.root / key).is_file():
+            raise FileNotFoundError(self.where(key))
+        return (self.root / key).stat().st_size
+
+    def path(self, key: str) -> Path:
+        return self.root / key
+
+    def child(self, folder: str) -> "Folder":
+        return Folder(self.root / folder)
+
+
+class StoreError(WorkError):
+    """The store cannot be used. No entry is to blame, and what was finished is still there."""
+
+
+def open_store(location: str | Path) -> Store:
+    """A path, or `s3://bucket/prefix`."""
+    location = str(location)
+    if location.startswith("s3://"):
+        from reelkit.s3 import Bucket
+
+        return Bucket.open(location)
+    if "://" in location or not location.strip():
+        raise InputError(f'"{location}" is not a location: give a path or s3://bucket/prefix')
+    return Folder(location)
+
+
+def open_file(location: str | Path) -> tuple[Store, str]:
+    """The store that holds one existing file, and its key there."""
+    folder, _, key = str(location).rpartition("/")
+    store = open_store(folder or ("/" if str(location).startswith("/") else "."))
+    if not store.exists(key):
+        raise InputError(f"there is no file at {location}")
+    return store, key

@@ -1,0 +1,228 @@
+"""Encoding frames, and decoding exactly the ones asked for. A frame's number is its rank in display order."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+from numpy.typing import NDArray
+
+from reelkit.episode import Frames, Video
+from reelkit.errors import InputError
+
+ENCODERS = {"h264": "libx264", "av1": "libsvtav1", "hevc": "libx265"}
+_BT601 = 6  # FFmpeg's number for the SMPTE 170M matrix
+# FFmpeg's default conversion darkens a picture by a level or two at every pass.
+_EXACT = (
+    Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.FULL_CHR_H_INP
+)
+
+os.environ.setdefault("SVT_LOG", "1")  # errors only; otherwise twenty lines for every clip
+
+
+def rate(fps: float) -> Fraction:
+    return Fraction(fps).limit_denominator(1001)
+
+
+def refuse_lfs_pointer(head: bytes, where: str) -> None:
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{where} is a Git LFS pointer, not the file itself\n  run `git lfs pull` in that clone")
+
+
+@dataclass(frozen=True)
+class Encoding:
+    codec: str = "h264"
+    crf: int = 18
+    gop: int = 2  # frames between keyframes; trainers read single frames at random
+    preset: str | None = None
+    pixels: str = "yuv420p"
+
+
+PREVIEW = Encoding(crf=22, gop=30)  # for a browser
+
+
+def encode(frames: Frames, fps: float, encoding: Encoding) -> bytes:
+    """An mp4 in tagged limited-range BT.601, with no reordered frames, so that it can be cut anywhere."""
+    height, width = frames.shape[1:3]
+    if encoding.pixels == "yuv420p" and (height % 2 or width % 2):
+        raise InputError(f"{width}x{height} pictures cannot be stored as 4:2:0 video, which needs even sizes")
+    options = {"crf": str(encoding.crf), "g": str(encoding.gop), "bf": "0"}
+    options["preset"] = encoding.preset or ("12" if encoding.codec == "av1" else "veryfast")
+    options |= {"x265-params": "log-level=error:open-gop=0"} if encoding.codec == "hevc" else {}
+    file, convert = io.BytesIO(), VideoReformatter()
+    with av.open(file, "w", format="mp4") as container:
+        stream: Any = container.add_stream(ENCODERS[encoding.codec], rate(fps), options=options)
+        stream.height, stream.width, stream.pix_fmt = height, width, encoding.pixels
+        stream.codec_context.colorspace, stream.codec_context.color_range = _BT601, ColorRange.MPEG
+        stream.codec_context.thread_count = 1  # the same bytes on any machine; callers encode clips side by side
+        for number, picture in enumerate(frames):
+            frame = convert.reformat(
+                av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(picture), format="rgb24"),
+                format=encoding.pixels,
+                dst_colorspace=Colorspace.ITU601,
+                dst_color_range=ColorRange.MPEG,
+                interpolation=_EXACT,
+                threads=1,
+            )
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return file.getvalue()
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """What one pass over a file's packets tells, without decoding any."""
+
+    codec: str
+    pixels: str
+    size: tuple[int, int]  # height, width
+    extradata: bytes
+    tick: Fraction  # seconds
+    stamps: NDArray[np.int64]  # each frame's time, in ticks
+    stored: NDArray[np.int64]  # frame numbers in the order that their packets are stored
+    keyframes: NDArray[np.int64]
+
+    @property
+    def fps(self) -> float | None:
+        span = int(self.stamps[-1] - self.stamps[0]) * self.tick
+        return float((len(self.stamps) - 1) / span) if span else None
+
+    def keyframe_before(self, number: int) -> int:
+        """Or at it; -1 if the file starts between keyframes."""
+        position = np.searchsorted(self.keyframes, number, side="right")
+        return int(self.keyframes[position - 1]) if position else -1
+
+
+class Reel:
+    """One video file, which may hold many episodes. It is not touched until it is needed."""
+
+    def __init__(self, name: str, source: bytes | Callable[[], Path]) -> None:
+        self.name, self.source = name, source
+
+    @contextmanager
+    def open(self) -> Iterator[tuple[Any, Any]]:
+        """The container and its video stream."""
+        source = io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source()
+        try:
+            with av.open(source if isinstance(source, io.BytesIO) else str(source)) as container:
+                if not container.streams.video:
+                    raise InputError(f"{self.name} holds no video")
+                stream = container.streams.video[0]
+                stream.codec_context.thread_count = 1
+                yield container, stream
+        except av.FFmpegError as error:
+            if isinstance(source, Path) and source.is_file():
+                with source.open("rb") as file:
+                    refuse_lfs_pointer(file.read(64), self.name)
+            raise InputError(f"{self.name} cannot be read as video: {error.strerror}") from None
+
+    @cached_property
+    def index(self) -> Index:
+        with self.open() as (container, stream):
+            packets = [(p.pts, p.is_keyframe) for p in container.demux(stream) if p.size and not p.is_discard]
+            if not packets or any(stamp is None for stamp, _ in packets):
+                raise InputError(f"{self.name} holds no timed frames")
+            times, keys = np.array(packets, np.int64).T
+            stamps = np.unique(times)
+            if len(stamps) < len(times):
+                raise InputError(f"{self.name} has several frames with the same timestamp")
+            stored, codec = np.searchsorted(stamps, times), stream.codec_context
+            return Index(
+                codec=codec.codec.canonical_name,
+                pixels=codec.pix_fmt,
+                size=(codec.height, codec.width),
+                extradata=codec.extradata or b"",
+                tick=stream.time_base,
+                stamps=stamps,
+                stored=stored,
+                keyframes=np.sort(stored[keys == 1]),
+            )
+
+    def decode(self, numbers: Sequence[int]) -> Frames:
+        index, convert = self.index, VideoReformatter()
+        frames = np.empty((len(numbers), *index.size, 3), np.uint8)
+        with self.open() as (container, stream):
+            decoded, last = container.decode(stream), -1
+            for position, number in enumerate(numbers):
+                if number == last:
+                    frames[position] = frames[position - 1]
+                    continue
+                keyframe = index.keyframe_before(number)
+                if keyframe > last + 1 or number < last:
+                    container.seek(int(index.stamps[max(keyframe, 0)]), stream=stream)
+                    decoded = container.decode(stream)
+                frame = next((frame for frame in decoded if frame.pts >= index.stamps[number]), None)
+                if frame is None or frame.pts != index.stamps[number] or frame.is_corrupt:
+                    raise InputError(f"{self.name} is damaged: frame {number} cannot be decoded")
+                frames[position] = convert.reformat(frame, format="rgb24", interpolation=_EXACT, threads=1).to_ndarray()
+                last = number
+        return frames
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Consecutive frames of a reel."""
+
+    reel: Reel
+    length: int
+    locate: Callable[[Reel], int] = lambda reel: 0  # finds the first frame, and checks that the rest are there
+
+    @classmethod
+    def of(cls, mp4: bytes, length: int) -> "Clip":
+        return cls(Reel("a stored clip", mp4), length)
+
+    @cached_property
+    def first(self) -> int:
+        return self.locate(self.reel)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self, numbers: Sequence[int] | None = None) -> Frames:
+        wanted = range(self.length) if numbers is None else numbers
+        assert all(0 <= number < self.length for number in wanted)
+        return self.reel.decode([self.first + number for number in wanted])
+
+    def head(self, length: int) -> "Clip":
+        return replace(self, length=length)
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded:
+    """Frames already in memory, as a video."""
+
+    frames: Frames
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def read(self, numbers: Sequence[int] | None = None) -> Frames:
+        return self.frames if numbers is None else self.frames[list(numbers)]
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The first `cut` frames of one video, then all of another."""
+
+    first: Video
+    cut: int
+    second: Video
+
+    def __len__(self) -> int:
+        return self.cut + len(self.second)
+
+    def read(self, numbers: Sequence[int] | None = None) -> Frames:
+        wanted = range(len(self)) if numbers is None else numbers
+        before, after = [n for n in wanted if n < self.cut], [n - self.cut for n in wanted if n >= self.cut]
+        return np.concatenate(
+            [video.read(some) for video, some in ((self.first, before), (self.second, after)) if some]
+        )
