@@ -243,9 +243,10 @@ def record(
 @sandbox_app.command()
 def replay(dataset: Dataset, json: Json = False) -> None:
     """Play a dataset's actions in the scenes that they came from, and count successes."""
+    from dreamreel.locations import find_dataset
     from dreamreel.sandbox.replay import replay
 
-    result = replay(dataset)
+    result = replay(find_dataset(dataset))
     _show(result, json, f"{result.successes} of {result.episodes} episodes succeed")
 
 

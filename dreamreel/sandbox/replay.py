@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
-from dreamreel.locations import find_dataset
 from dreamreel.sandbox.expert import Expert
 from dreamreel.sandbox.scene import Layout
 from dreamreel.sandbox.simulator import Simulator
 from reelkit.episode import Floats, Origin
 from reelkit.errors import InputError
+from reelkit.lerobot.reader import Dataset
 from reelkit.progress import track
 from reelkit.schema import SANDBOX_ROBOT
 
@@ -33,14 +32,13 @@ def succeeds(actions: Floats, origin: Origin) -> bool:
     return simulator.solved
 
 
-def replay(dataset: str | Path) -> Replayed:
-    found = find_dataset(dataset)
-    if found.template.robot != SANDBOX_ROBOT or any(episode.origin.layout is None for episode in found.episodes):
+def replay(dataset: Dataset) -> Replayed:
+    if dataset.template.robot != SANDBOX_ROBOT or any(episode.origin.layout is None for episode in dataset.episodes):
         raise InputError(
-            f"{found.location} does not say which sandbox scenes it came from\n"
+            f"{dataset.location} does not say which sandbox scenes it came from\n"
             "  replay takes a dataset from `dreamreel sandbox record`, or one that dreamreel made from such a dataset"
         )
-    numbered = list(zip(found.numbers, found.episodes, strict=True))
+    numbered = list(zip(dataset.numbers, dataset.episodes, strict=True))
     failed = [
         number for number, episode in track(numbered, "replaying") if not succeeds(episode.action, episode.origin)
     ]
