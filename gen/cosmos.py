@@ -46,7 +46,7 @@ def load_pipeline(card: Card, dtype: torch.dtype) -> Any:
         ) from None
     kind = getattr(diffusers, PIPELINES[card.family])
     try:
-        pipeline = kind.from_pretrained(folder, safety_checker=checker, torch_dtype=dtype, use_safetensors=True)
+        pipeline = kind.from_pretrained(folder, safety_checker=checker, dtype=dtype, use_safetensors=True)
     except (OSError, ValueError) as error:
         raise InputError(
             f"{card.weights} is not a whole diffusers folder of the family {card.family}: {error}"
@@ -61,7 +61,7 @@ def load_pipeline(card: Card, dtype: torch.dtype) -> Any:
 
 def load_vae(card: Card, device: torch.device) -> WanCodec:
     folder = local_folder(card.weights, card.revision, ["vae/*.json", "vae/*.safetensors"])
-    vae = diffusers.AutoencoderKLWan.from_pretrained(folder / "vae", torch_dtype=precision(device))
+    vae = diffusers.AutoencoderKLWan.from_pretrained(folder / "vae", dtype=precision(device))
     return WanCodec(vae.to(device))
 
 

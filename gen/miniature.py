@@ -83,7 +83,7 @@ def train_miniature(
         frames=FRAMES,
         tiles=arrange(schema.cameras, "row"),
         steps_per_frame=1,
-        steps=12,
+        steps=6,
         guidance=0,
         prompts=tuple(sorted({episode.task for episode in episodes})),
         schema=schema,

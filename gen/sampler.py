@@ -17,7 +17,9 @@ Denoise = Callable[[Tensor, float, bool], Tensor]  # x, t, and whether to guide:
 
 
 class Solver(Protocol):
-    def __call__(self, denoise: Denoise, noise: Tensor) -> Tensor: ...
+    def __call__(self, denoise: Denoise, noise: Tensor, known: int = 0) -> Tensor:
+        """The first `known` latent frames are context."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Karras:
     finish: bool = False  # end with a step from the lowest level to no noise at all
     guide_above: float = 0.0  # guidance decides what happens, which is settled at high noise
 
-    def __call__(self, denoise: Denoise, noise: Tensor) -> Tensor:
+    def __call__(self, denoise: Denoise, noise: Tensor, known: int = 0) -> Tensor:
         sigmas = (np.linspace(self.highest ** (1 / 7), self.lowest ** (1 / 7), self.levels) ** 7).tolist()
         x, previous = noise * sigmas[0], None  # here x is clean + sigma * noise
         for sigma, lower in pairwise(sigmas + [0.0] * self.finish):
@@ -53,17 +55,19 @@ class Scheduled:
     scheduler: Any
     steps: int
 
-    def __call__(self, denoise: Denoise, noise: Tensor) -> Tensor:
+    def __call__(self, denoise: Denoise, noise: Tensor, known: int = 0) -> Tensor:
         scheduler, x = deepcopy(self.scheduler), noise
         scheduler.set_timesteps(self.steps, device=noise.device)
         for label, t in zip(scheduler.timesteps, scheduler.sigmas.tolist(), strict=False):
-            x = scheduler.step((x - denoise(x, t, True)) / t, label, x, return_dict=False)[0]
+            clean = denoise(x, t, True)
+            velocity = torch.cat([(noise - clean)[:, :, :known], ((x - clean) / t)[:, :, known:]], dim=2)
+            x = scheduler.step(velocity, label, x, return_dict=False)[0]
         return x
 
 
 def fast(steps: int) -> Karras:
     """For 35 steps this makes 20 forwards in place of 68."""
-    return Karras(max(3, round(steps / 3)), lowest=0.05, second_order=True, finish=True, guide_above=1.0)
+    return Karras(max(4, round(steps / 3)), lowest=0.05, second_order=True, finish=True, guide_above=1.0)
 
 
 def sample(
@@ -81,4 +85,4 @@ def sample(
         clean = network.clean(pinned(x), x.new_full((1,), t), given, prompts if guide else prompts.first())
         return pinned(clean[:1] + guidance * (clean[:1] - clean[1:]) if guide else clean)
 
-    return pinned(solver(denoise, noise))
+    return solver(denoise, noise, known)

@@ -41,7 +41,14 @@ class Row:
         tests = ("" if p is None else "<0.001" if p < 0.0005 else f"{p:.3f}" for p in (self.p, self.p_holm))
         verdict = f"significantly {self.before_holm}, {'also after' if self.after_holm else 'only before'} correction"
         interval = f"{100 * self.low:.0f} to {self.high:.0%}"
-        return self.task, self.policy, f"{self.successes}/{self.trials}", interval, *tests, verdict * bool(self.before_holm)
+        return (
+            self.task,
+            self.policy,
+            f"{self.successes}/{self.trials}",
+            interval,
+            *tests,
+            verdict * bool(self.before_holm),
+        )
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,9 @@ class Comparison:
         return "\n".join([text_table(HEADER, (row.cells() for row in self.rows)), "", *remarks])
 
 
-def compare(trials: str | Path, out: str | Path, baseline: str | None = None, contrasts: Sequence[str] = ()) -> Comparison:
+def compare(
+    trials: str | Path, out: str | Path, baseline: str | None = None, contrasts: Sequence[str] = ()
+) -> Comparison:
     """Writes `index.html`, `table.csv` and `table.md`. A contrast is two policies with a dash between: `B4-B2`."""
     read, store = read_trials(trials), open_out(out)
     store.require_empty()
@@ -106,7 +115,9 @@ def _rows(counts: Counts, policies: list[str]) -> list[Row]:
     """The first policy is the baseline. Holm's correction runs over every test in the table."""
     baseline = policies[0]
     cells = [(task, policy) for task in counts for policy in policies if policy in counts[task]]
-    tests = {(t, p): fisher(counts[t][p], counts[t][baseline]) for t, p in cells if p != baseline and baseline in counts[t]}
+    tests = {
+        (t, p): fisher(counts[t][p], counts[t][baseline]) for t, p in cells if p != baseline and baseline in counts[t]
+    }
     corrected = dict(zip(tests, holm(list(tests.values())), strict=True))
 
     def row(task: str, policy: str) -> Row:

@@ -12,7 +12,10 @@ from reelkit.errors import InputError
 from reelkit.plain import from_json
 from reelkit.store import open_file
 
-_YES, _NO = {"1", "1.0", "1,0", "true", "yes", "y", "success"}, {"0", "0.0", "0,0", "false", "no", "n", "failure", "fail"}
+_YES, _NO = (
+    {"1", "1.0", "1,0", "true", "yes", "y", "success"},
+    {"0", "0.0", "0,0", "false", "no", "n", "failure", "fail"},
+)
 _COLUMNS = "policy and task, and either success (with layout and seed) or successes and trials"
 
 Row = dict[str, Any]
@@ -80,7 +83,9 @@ def _csv_rows(text: str, location: str) -> Iterator[tuple[int, Row]]:
                     raise InputError(f"{where} has two columns called {name}")
             elif header and any(names) and names != header:
                 if any(names[len(header) :]):
-                    raise InputError(f'{where} has more cells than the header: put text that holds "{delimiter}" in quotes')
+                    raise InputError(
+                        f'{where} has more cells than the header: put text that holds "{delimiter}" in quotes'
+                    )
                 yield reader.line_num, dict(zip(header, cells, strict=False))
         if header:
             return

@@ -39,6 +39,7 @@ def connected() -> Iterator[None]:
             private = {
                 "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, what binds every port to 127.0.0.1
                 "RAY_USAGE_STATS_ENABLED": "0",
+                "RAY_worker_niceness": "0",  # at the default of 15, any other busy process all but stops a run
             }
             # The API server asks the cloud metadata address even with statistics off, and Ray has no switch for it.
             with (

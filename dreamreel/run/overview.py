@@ -76,13 +76,17 @@ def write_report(
                 origin = origin_in(real, story.entry.episode, story.entry.start_frame, story.entry.seed)
                 done.append(Episode(story.entry.task, one["state"], one["action"], {}, origin))
     if real:
-        _write_real(store, request, real, {s.entry.episode for s in stories if s.attempts and s.entry.episode is not None})
+        _write_real(
+            store, request, real, {s.entry.episode for s in stories if s.attempts and s.entry.episode is not None}
+        )
         audit = audit or (audit_episodes(done, real.schema, real) if done else None)
 
     attempts = [attempt for story in stories for attempt in story.attempts]
     seconds = {
         "chunks that were kept": sum(c.seconds for s in stories if s.outcome != "rejected" for c in s.chain),
-        "chunks thrown away": sum(c.seconds for s in stories for c in s.chunks if s.outcome == "rejected" or c not in s.chain),
+        "chunks thrown away": sum(
+            c.seconds for s in stories for c in s.chunks if s.outcome == "rejected" or c not in s.chain
+        ),
         "labelling": sum(attempt.record.seconds for attempt in attempts if attempt.chunk is None),
     }
     page = {
@@ -94,7 +98,9 @@ def write_report(
     }
     values = {"request": request, "status": summary, "audit": audit, "seconds": seconds, "full_job": FULL_JOB}
     store.write(REPORT, render("run.html", page=page, drift=_drift(stories, narrator.limits), **values))
-    return sorted({key for a in attempts for role, key in a.record.media.items() if role in ("video", "preview", "joins")})
+    return sorted(
+        {key for a in attempts for role, key in a.record.media.items() if role in ("video", "preview", "joins")}
+    )
 
 
 def _shown(story: Story) -> dict[str, str]:
@@ -115,7 +121,9 @@ def _real_key(request: Request, episode: int) -> str:
 
 def _write_real(store: Store, request: Request, real: Dataset, episodes: set[int]) -> None:
     def write(episode: int) -> None:
-        store.write(_real_key(request, episode), encode(side_by_side(real.episode(episode).views()), request.fps, PREVIEW))
+        store.write(
+            _real_key(request, episode), encode(side_by_side(real.episode(episode).views()), request.fps, PREVIEW)
+        )
 
     present = store.sizes("report/real")
     missing = [episode for episode in sorted(episodes) if _real_key(request, episode) not in present]

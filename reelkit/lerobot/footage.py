@@ -96,7 +96,7 @@ class Footage:
     def _part_of_file(self, reel: Reel, episode: int, rows: int, span: Span) -> int:
         assert span.start is not None and span.end is not None
         times = reel.index.stamps * float(reel.index.tick)
-        half = 0.5 / (reel.index.fps or 1)
+        half = 0.5 / reel.index.fps if reel.index.fps else (span.end - span.start) / 2
         first, stop = np.searchsorted(times, [span.start - half, span.end - half]).tolist()
         if stop - first != rows:
             raise InputError(

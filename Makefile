@@ -1,0 +1,58 @@
+# Every target sets up what it needs. `make help` lists them.
+PYTHON ?= python3
+PYTHON312 ?= python3.12
+TOOLS ?= .tools
+BIN := $(CURDIR)/.venv/bin
+INSTALLED := .venv/installed
+
+# Nothing here may call home or ask a cloud's metadata address.
+export RAY_USAGE_STATS_ENABLED := 0
+export AWS_EC2_METADATA_DISABLED := true
+export PATH := $(BIN):$(PATH)
+
+.PHONY: help install demo test lint integration conformance bench weights
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or newer is needed: make PYTHON=...")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+install: $(INSTALLED) ## make .venv
+
+demo: $(INSTALLED) ## run the pilot on the sandbox
+	$(BIN)/dreamreel run pilot
+
+test: $(INSTALLED) ## the tests that need only Python packages
+	$(BIN)/pytest
+
+lint: $(INSTALLED) ## ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+integration: $(INSTALLED) ## the tests that need a Ray head, or minio or chromium on the PATH
+	$(BIN)/pytest tests/integration
+
+$(TOOLS)/lerobot/installed:
+	$(PYTHON312) -m venv $(TOOLS)/lerobot
+	$(TOOLS)/lerobot/bin/python -m pip install --quiet --upgrade 'lerobot[dataset,training,pi]'
+	touch $@
+
+conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads our datasets and trains on them
+	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
+
+bench: $(INSTALLED) ## every benchmark; about two hours on two cores
+	for name in sampler fast idm rollouts datasets scale; do $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+WORK := models/sandbox
+weights: $(INSTALLED) ## train the shipped weights again; about two CPU hours
+	test -f $(WORK)/episodes/meta/info.json || $(BIN)/dreamreel sandbox record $(WORK)/episodes --episodes 1600 --seed 0
+	$(BIN)/dreamreel finetune finetune dataset=$(WORK)/episodes out=$(WORK)/model codec_steps=8000 steps=5000
+	$(BIN)/dreamreel idm train idm_heldout dataset=$(WORK)/episodes model=$(WORK)/model out=$(WORK)/idm steps=6000
+	cp $(WORK)/model/model.yaml $(WORK)/model/model.safetensors dreamreel/sandbox/weights/model/
+	cp $(WORK)/idm/idm.json $(WORK)/idm/idm.safetensors dreamreel/sandbox/weights/idm/

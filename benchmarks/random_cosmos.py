@@ -1,0 +1,127 @@
+"""Cosmos pipelines with random weights, from tiny to real size. Nothing is downloaded."""
+
+import diffusers
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from gen.card import Card
+
+TINY = {"num_attention_heads": 2, "attention_head_dim": 16, "num_layers": 2, "text_embed_dim": 32, "adaln_lora_dim": 4}
+SMALL = TINY | {"num_attention_heads": 4, "attention_head_dim": 32, "num_layers": 4, "adaln_lora_dim": 16}
+REAL_2B = {
+    "num_attention_heads": 16,
+    "attention_head_dim": 128,
+    "num_layers": 28,
+    "text_embed_dim": 1024,
+    "adaln_lora_dim": 256,
+}
+
+
+class NoChecker:
+    """Random weights are not NVIDIA's, and there is nothing in their noise to check."""
+
+    def to(self, *_, **__):
+        return self
+
+    def check_text_safety(self, prompt):
+        return True
+
+    def check_video_safety(self, frames):
+        return frames
+
+
+def tokenizer():
+    alphabet = ["<pad>", "</s>", "<|vision_start|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    letters = Tokenizer(models.BPE({token: n for n, token in enumerate(alphabet)}, []))
+    letters.pre_tokenizer, letters.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    chat = (
+        "{% for m in messages %}{% if m.content is string %}{{ m.content }}"
+        "{% else %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endif %}{% endfor %}"
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=letters, pad_token="<pad>", eos_token="</s>", chat_template=chat
+    )
+
+
+def vae(real=False):
+    tiny = {"base_dim": 4, "dim_mult": [1, 1, 1, 1], "num_res_blocks": 1}
+    model = diffusers.AutoencoderKLWan(**({} if real else tiny))
+    # No variance, so that the posterior's sample, which the stock Predict2 takes, is its mean, which we take.
+    model.quant_conv.weight.data[16:], model.quant_conv.bias.data[16:] = 0, -30
+    return model
+
+
+def transformer(family, size):
+    narrowed = {
+        "use_crossattn_projection": True,
+        "crossattn_proj_in_channels": 32,
+        "encoder_hidden_states_channels": size["text_embed_dim"],
+    }
+    return diffusers.CosmosTransformer3DModel(
+        in_channels=17,
+        out_channels=16,
+        rope_scale=(1.0, 3.0, 3.0),
+        extra_pos_embed_type=None,
+        **size,
+        **(narrowed if family == "predict2.5" else {}),
+    )
+
+
+def pipeline(family, size=TINY, checker=None):
+    """The text encoder is always tiny: it runs once for a prompt, and takes under 0.1 s at real size."""
+    torch.manual_seed(0)
+    parts = {"vae": vae(real=size is REAL_2B), "safety_checker": checker or NoChecker()}
+    flow = {"use_flow_sigmas": True, "prediction_type": "flow_prediction"}
+    if family == "predict2":
+        t5 = transformers.T5Config(
+            vocab_size=259, d_model=size["text_embed_dim"], d_kv=8, d_ff=32, num_layers=1, num_heads=2
+        )
+        made = diffusers.Cosmos2VideoToWorldPipeline(
+            text_encoder=transformers.T5EncoderModel(t5).eval(),
+            tokenizer=tokenizer(),
+            transformer=transformer(family, size),
+            scheduler=diffusers.FlowMatchEulerDiscreteScheduler(use_karras_sigmas=True),
+            **parts,
+        )
+    elif family == "predict2.5":
+        rope = {"rope_type": "default", "mrope_section": [1, 1, 2], "rope_theta": 1e6}
+        text = {"vocab_size": 259, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
+        text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "bos_token_id": None, "eos_token_id": 1}
+        vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 16}
+        qwen = transformers.Qwen2_5_VLConfig(text_config=text | {"rope_parameters": rope}, vision_config=vision)
+        made = diffusers.Cosmos2_5_PredictBasePipeline(
+            text_encoder=transformers.Qwen2_5_VLForConditionalGeneration(qwen).eval(),
+            tokenizer=tokenizer(),
+            transformer=transformer(family, size),
+            scheduler=diffusers.UniPCMultistepScheduler(
+                use_karras_sigmas=True, sigma_max=200.0, sigma_min=0.01, **flow
+            ),
+            **parts,
+        )
+    else:
+        shape = {"hidden_size": 32, "head_dim": 16, "num_attention_heads": 2, "num_key_value_heads": 1}
+        shape |= {"intermediate_size": 64, "num_hidden_layers": 2, "latent_channel": 16, "latent_patch_size": 2}
+        parts["vae"].register_to_config(scale_factor_spatial=8)
+        made = diffusers.Cosmos3OmniPipeline(
+            transformer=diffusers.Cosmos3OmniTransformer(
+                **shape, patch_latent_dim=64, rope_axes_dim=[4, 2, 2], vocab_size=259
+            ),
+            text_tokenizer=tokenizer(),
+            scheduler=diffusers.UniPCMultistepScheduler(flow_shift=10.0, **flow),
+            **parts,
+        )
+    made.set_progress_bar_config(disable=True)
+    return made
+
+
+def card(family, **settings):
+    defaults = {"weights": "random", "width": 32, "height": 32, "frames": 13, "steps": 6, "steps_per_frame": 1}
+    return Card(family=family, **defaults | settings)
+
+
+def cast(pipeline, device, dtype):
+    for name in "transformer", "vae", "text_encoder":
+        if part := getattr(pipeline, name, None):
+            torch.nn.Module.to(part, device, dtype)
+    return pipeline

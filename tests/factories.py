@@ -1,0 +1,100 @@
+"""Small datasets whose pictures carry their own episode, frame and camera numbers."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reelkit.episode import Episode, Origin
+from reelkit.lerobot.layout import Template
+from reelkit.lerobot.reader import open_dataset
+from reelkit.lerobot.writer import write_dataset
+from reelkit.schema import Camera
+from reelkit.store import Folder
+from reelkit.video import Decoded, Encoding
+
+CAMERAS = "observation.images.left", "observation.images.wrist"
+AWKWARD = ['say "hi" & <b>go</b>', "pick ${x} 서랍을 닫아라"]
+
+
+def numbered(episode, frames, camera=0, size=64):
+    """Sixteen blocks, black or white: 10 bits of frame, 5 of episode, 1 of camera."""
+    codes = np.asarray(frames) + (episode << 10) + (camera << 15)
+    bits = (codes[:, None] >> np.arange(16) & 1).reshape(-1, 4, 4, 1).astype(np.uint8) * 255
+    return bits.repeat(size // 4, 1).repeat(size // 4, 2).repeat(3, 3)
+
+
+def numbers(frames):
+    """(episode, frame, camera) of each picture."""
+    block = frames.shape[1] // 4
+    bits = frames[:, block // 2 :: block, block // 2 :: block, 1].reshape(len(frames), 16) > 127
+    return [(code >> 10 & 31, code & 1023, code >> 15) for code in (bits << np.arange(16)).sum(axis=1).tolist()]
+
+
+def episode(number, length, task="push", origin=None, first=0):
+    """A point that wanders. Its actions are its steps, and a gripper that its third state follows."""
+    rng, t = np.random.default_rng(number), np.arange(first, first + length + 1)[:, None]
+    position = np.sin(t * rng.uniform(0.1, 0.2, 2) + rng.uniform(0, 6, 2))
+    shut = t // 12 % 2
+    state = np.hstack([position, 0.04 * (1 - shut) + 0.001 * position[:, :1], 0 * t])[:-1]
+    action = np.hstack([5 * np.diff(position, axis=0), 2 * shut[:-1] - 1])
+    videos = {key: Decoded(numbered(number, t[:-1, 0], n)) for n, key in enumerate(CAMERAS)}
+    return Episode(task, state.astype(np.float32), action.astype(np.float32), videos, origin or Origin())
+
+
+def template(fps=20, encoding=None):
+    cameras = [Camera(key, 64, 64) for key in CAMERAS]
+    return Template.new(
+        fps, "point", cameras, ["x", "y", "finger", "pad"], ["dx", "dy", "grip"], encoding or Encoding()
+    )
+
+
+def write(folder, episodes, version="v3.0", like=None):
+    write_dataset(Folder(folder), like or template(), episodes, version)
+    return Path(folder)
+
+
+def dataset(folder, lengths=(9, 14, 7), version="v3.0", like=None):
+    return write(folder, [episode(n, length, AWKWARD[n % 2]) for n, length in enumerate(lengths)], version, like)
+
+
+def contents(location):
+    """All that a reader gets, in a form that can be compared."""
+    return [
+        (e.task, e.state.tolist(), e.action.tolist(), [numbers(frames) for frames in e.views().values()])
+        for e in open_dataset(location).episodes
+    ]
+
+
+def files(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def edit_json(path, change):
+    plain = json.loads(path.read_text())
+    change(plain)
+    path.write_text(json.dumps(plain))
+
+
+def edit_rows(path, change):
+    """`change` takes the rows as a list of dicts, and alters it."""
+    table = pq.read_table(path)
+    rows = table.to_pylist()
+    change(rows)
+    pq.write_table(pa.Table.from_pylist(rows, metadata=table.schema.metadata), path)
+
+
+def failed_first_attempt(real, folder, starts=(0, 12, 20, 8)):
+    """Zero state, actions at a fifth, 16 fps, 93 frames; and the batch file that says where each clip began."""
+    source, clips, batch = open_dataset(real), [], []
+    for number, (one, start) in enumerate(zip(source.episodes, starts, strict=True)):
+        frames = np.minimum(start + np.arange(93), len(one) - 1)
+        videos = {key: Decoded(pictures) for key, pictures in one.views(frames.tolist()).items()}
+        clips.append(Episode(one.task, 0 * one.state[frames], one.action[frames] * [*[0.2] * 6, 1], videos))
+        names = {"input_video": f"{number}.png", "prompt": one.task, "output_video": f"{number}.mp4"}
+        batch.append({"heldout_ep_idx": number, "init_frame": start, "seed": number, **names})
+    Path(f"{folder}.json").write_text(json.dumps(batch))
+    return write(folder, clips, "v2.1", replace(source.template, fps=16)), Path(f"{folder}.json")

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gen.chain import history, next_chunk
+from gen.tiling import Tiling, arrange
+from reelkit.errors import InputError
+from reelkit.schema import Camera
+from tests.factories import numbered, numbers
+
+
+class Counter:
+    """Goes on counting from its context."""
+
+    def __init__(self, frames):
+        self.frames, self.contexts = frames, []
+
+    def generate(self, context, prompt, seed):
+        self.contexts.append([frame for _, frame, _ in numbers(context)])
+        return numbered(0, self.contexts[-1][0] + np.arange(self.frames), size=8)
+
+
+def rollout(model, chunks, context):
+    frames = [tail := numbered(0, [0], size=8)]
+    for _ in range(chunks):
+        chunk = next_chunk(model, tail, "", 0, context)
+        frames.append(chunk.frames)
+        tail = chunk.tail
+    return [frame for _, frame, _ in numbers(np.concatenate(frames))]
+
+
+@given(latents=st.integers(2, 23), chunks=st.integers(1, 6), context=st.sampled_from([1, 5]))
+def test_the_overlap_appears_once(latents, chunks, context):
+    frames = 4 * latents + 1
+    assert rollout(Counter(frames), chunks, context) == list(range(frames + (chunks - 1) * (frames - context)))
+
+
+def test_a_chunk_sees_only_the_last_frames():
+    assert len(rollout(Counter(93), 3, 1)) == 277
+    assert len(rollout(model := Counter(93), 3, 5)) == 269
+    assert model.contexts == [[0], list(range(88, 93)), list(range(176, 181))]
+
+
+def test_a_context_that_the_vae_would_cut_short_is_refused():
+    with pytest.raises(InputError, match="1 or 5"):
+        next_chunk(Counter(9), numbered(0, range(4)), "", 0, 1)
+
+
+def test_real_history_is_taken_at_the_models_pace_or_not_at_all():
+    assert history(10, 5, 1) == [6, 7, 8, 9, 10]
+    assert history(10, 5, 1.25) == [5, 6, 8, 9, 10]
+    assert history(3, 5, 1) == [3]
+
+
+@pytest.mark.parametrize(("shape", "size"), [("grid", (432, 768)), ("row", (256, 768))])
+def test_views_survive_tiling_in_their_order(shape, size):
+    cameras = [Camera(f"observation.images.{name}", 256, 256) for name in ("eye_in_hand", "right", "left")]
+    tiling = Tiling(arrange(cameras, shape), *size)
+    frames = tiling.join({camera.key: numbered(n, [7], size=256) for n, camera in enumerate(cameras)})
+    assert [numbers(view) for view in tiling.split(frames, cameras).values()] == [[(n, 7, 0)] for n in range(3)]
+    assert [key for row in tiling.grid for key in row][:3] == [camera.key for camera in reversed(cameras)]
+    assert shape == "row" or not frames[:, 216:, 384:].any()

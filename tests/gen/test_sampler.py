@@ -1,0 +1,189 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from cosmos_guardrail import CosmosSafetyChecker
+from PIL import Image
+
+from benchmarks import random_cosmos
+from benchmarks.sampler import forwards
+from gen.chain import BlockedError, NotFiniteError, next_chunk
+from gen.cosmos import from_pipeline
+from gen.load import enough_memory
+from gen.model import draw_noise, to_frames, to_pixels
+from gen.network import Network
+from gen.sampler import Karras, fast, sample
+from gen.stock import StockModel
+from reelkit.errors import InputError
+
+CPU, PROMPT = torch.device("cpu"), "close the drawer"
+START = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
+
+
+def made(family, dtype=torch.float32, device=CPU):
+    return random_cosmos.cast(random_cosmos.pipeline(family, checker=CosmosSafetyChecker()), device, dtype)
+
+
+def ours(family, dtype=torch.float32, sampler="exact"):
+    card = random_cosmos.card(family, negative_prompt="ugly")
+    return from_pipeline(card, made(family, dtype), sampler, [PROMPT, "forbidden"], CPU)
+
+
+@torch.no_grad()
+def our_latents(model, context, seed):
+    known, prompts = model.codec.encode(to_pixels(context, CPU)), torch.cat([model.texts[PROMPT], model.negative])
+    noise = draw_noise(model.card, 16, (4, 4), seed)
+    return sample(model.network, model.solver, known, noise, model.network.read(prompts), model.card.guidance)
+
+
+def stock_latents(pipeline, card, context, seed):
+    """A plain call of the pipeline, with none of our code."""
+    options = {"fps": None} if card.family == "predict2" else {"num_latent_conditional_frames": 1 + len(context) // 4}
+    return pipeline(
+        video=[Image.fromarray(frame) for frame in context],
+        prompt=PROMPT,
+        negative_prompt="ugly",
+        height=32,
+        width=32,
+        num_frames=card.frames,
+        num_inference_steps=card.steps,
+        latents=draw_noise(card, 16, (4, 4), seed),
+        output_type="latent",
+        **options,
+    ).frames
+
+
+@pytest.mark.parametrize("family", ["predict2", "predict2.5"])
+@pytest.mark.parametrize("context", [1, 5])
+def test_three_chained_chunks_equal_the_stock_pipelines(family, context):
+    model, rough, pipeline, rough_pipeline = (
+        ours(family),
+        ours(family, torch.bfloat16),
+        made(family),
+        made(family, torch.bfloat16),
+    )
+    stock, tail, mine, theirs = StockModel(model.card, made(family), CPU), START[-context:], [], []
+    for seed in range(3):
+        exact = stock_latents(pipeline, model.card, tail, seed)
+        assert (our_latents(model, tail, seed) - exact).norm() / exact.norm() < 2e-5
+        mine.append((our_latents(rough, tail, seed) - exact).norm())
+        theirs.append((stock_latents(rough_pipeline, model.card, tail, seed) - exact).norm())
+        chunk = next_chunk(model, tail, PROMPT, seed, context)
+        assert np.abs(chunk.frames.astype(int) - next_chunk(stock, tail, PROMPT, seed, context).frames).max() <= 1
+        tail = chunk.tail
+    assert sum(mine) <= sum(theirs), "in bf16 we must be no further from fp32 than stock is"
+
+
+@pytest.mark.parametrize("context", [1, 5])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_cosmos_3_is_its_stock_pipeline_conditioned_on_the_tail(context, dtype):
+    card, tail, pipeline = random_cosmos.card("cosmos3", steps=2, fps=16), START[-context:], made("cosmos3", dtype)
+    model = StockModel(card, made("cosmos3", dtype), CPU)
+    for seed in range(3):
+        expected = pipeline(
+            PROMPT,
+            video=[Image.fromarray(frame) for frame in tail],
+            condition_frame_indexes_vision=[0] if context == 1 else [0, 1],
+            num_frames=13,
+            height=32,
+            width=32,
+            fps=16,
+            num_inference_steps=2,
+            guidance_scale=card.guidance,
+            generator=torch.Generator().manual_seed(seed),
+        ).video
+        chunk = next_chunk(model, tail, PROMPT, seed, context)
+        assert np.abs(chunk.frames.astype(int) - np.stack(expected)[context:]).max() <= 1
+        tail = chunk.tail
+
+
+def test_positions_are_nvidias_and_not_those_of_the_default_fps():
+    transformer, latents = made("predict2").transformer, torch.randn(1, 16, 4, 4, 4)
+    text, given = torch.randn(1, 5, 32), torch.tensor([[True, False, False, False]])
+    masks = {
+        "condition_mask": given.view(1, 1, 4, 1, 1).expand(1, 1, 4, 4, 4).float(),
+        "padding_mask": torch.zeros(1, 1, 4, 4),
+    }
+    network = Network(transformer)
+    mine = network(latents, torch.full((1, 4), 0.5), given, network.read(text))
+    at = {fps: transformer(latents, torch.tensor([0.5]), text, fps=fps, **masks).sample for fps in (24, 16)}
+    assert torch.allclose(mine, at[24], atol=1e-5) and not torch.allclose(mine, at[16], atol=1e-4)
+
+
+def test_the_block_compiles_as_one_graph_for_all_blocks():
+    model, graphs = ours("predict2"), []
+    expected = model.generate(START[-1:], PROMPT, 0)
+    model.network.block = torch.compile(
+        model.network.block, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g
+    )
+    assert np.array_equal(model.generate(START[-1:], PROMPT, 0), expected)
+    assert len(graphs) == 2  # the first block, which both branches share, and the rest
+
+
+@pytest.mark.parametrize("family", ["predict2", "predict2.5"])
+def test_every_tensor_follows_the_models_device_and_precision(family):
+    model, meta = ours(family, torch.bfloat16), torch.device("meta")
+    pipeline = made(family, torch.bfloat16, meta)
+    network, codec = Network(pipeline.transformer), type(model.codec)(pipeline.vae)
+    prompts = network.read(torch.cat([model.texts[PROMPT], model.negative]))
+    known = codec.encode(to_pixels(START, meta))
+    pixels = codec.decode(sample(network, fast(9), known, draw_noise(model.card, 16, (4, 4), 0).to(meta), prompts, 7))
+    assert (pixels.device, pixels.dtype, pixels.shape) == (meta, torch.bfloat16, (13, 32, 32, 3))
+
+
+def test_every_level_survives_the_trip_to_pixels_and_back():
+    levels = np.arange(256, dtype=np.uint8).reshape(1, 16, 16, 1).repeat(3, 3)
+    pixels = to_pixels(levels, CPU)
+    assert (pixels.min(), pixels.max()) == (-1, 1) and np.array_equal(to_frames(pixels), levels)
+    assert to_pixels(levels[:, 8:], CPU).min() > 0  # a bright picture is not normalised twice
+    with pytest.raises(NotFiniteError):
+        to_frames(pixels / 0)
+
+
+def test_a_seed_alone_decides_the_frames():
+    model = ours("predict2", sampler="fast")
+    first, other, again = (model.generate(START[-1:], PROMPT, seed) for seed in (1, 2, 1))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+def test_a_little_guidance_is_a_little_and_not_a_jump():
+    model = ours("predict2")
+    none, little, full = (
+        our_latents(replace(model, card=replace(model.card, guidance=g)), START, 0) for g in (0, 0.01, 1)
+    )
+    assert 0 < (little - none).norm() < (full - none).norm() / 20
+
+
+@pytest.mark.parametrize("frames", [16, 92])
+def test_a_chunk_that_is_not_4k_plus_1_is_refused(frames):
+    with pytest.raises(InputError, match="4k"):
+        random_cosmos.card("predict2", frames=frames)
+
+
+@pytest.mark.parametrize("kind", ["exact", "predict2", "predict2.5", "cosmos3"])
+def test_the_guardrail_stays_put_and_sees_each_prompt_once_and_every_chunk(kind):
+    model = ours("predict2") if kind == "exact" else StockModel(random_cosmos.card(kind, steps=2), made(kind), CPU)
+    for seed in range(2):
+        model.generate(START[-1:], PROMPT, seed)
+    assert model.guardrail.checker.calls == ["move", "text", "video", "video"]
+    with pytest.raises(BlockedError, match="prompt"):
+        model.generate(START[-1:], "forbidden", 0)
+    model.guardrail.checker.blocks_video = True
+    with pytest.raises(BlockedError, match="video"):
+        model.generate(START[-1:], PROMPT, 0)
+
+
+def test_fast_makes_under_half_the_forwards_and_second_order_earns_its_place():
+    def error(solver):
+        """On unit Gaussian data, whose exact denoiser is known and whose flow only scales the noise."""
+        end = solver(lambda x, t, _: x * (1 - t) / ((1 - t) ** 2 + t**2), torch.ones(1))
+        return abs(end.item() - 1)
+
+    assert forwards(Karras(35)) == 68 and forwards(fast(35)) <= 24
+    assert error(fast(35)) < error(replace(fast(35), second_order=False)) / 2
+
+
+def test_running_out_of_memory_says_what_to_do():
+    with pytest.raises(InputError, match="larger GPU"), enough_memory(random_cosmos.card("predict2")):
+        raise torch.OutOfMemoryError

@@ -1,0 +1,188 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from dreamreel.config import IdmConfig
+from dreamreel.locations import find_dataset, find_idm
+from dreamreel.scoring import evaluate_idm
+from dreamreel.training import train_idm
+from idm.model import BATCH, Idm
+from reelkit import shuffle, training
+from reelkit.episode import in_parts
+from reelkit.errors import InputError
+from reelkit.lerobot.reader import open_dataset
+from reelkit.schema import Dimension
+from reelkit.store import Folder
+from reelkit.video import Decoded
+from tests.factories import CAMERAS, dataset, edit_json, edit_rows, episode, numbered, numbers, template, write
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("idm")
+    settings = IdmConfig(
+        dataset=str(dataset(folder / "data", [40] * 4)), out=str(folder / "idm"), steps=8, batch=8, size=32
+    )
+    train_idm(settings)
+    return settings
+
+
+class NumberReader(torch.nn.Module):
+    """Reads the number drawn in each picture, and gives it as the first state."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.outputs = outputs
+
+    def forward(self, pixels):
+        drawn = numbers(((pixels[:, 0] + 1) * 127.5).round().byte().numpy())
+        return torch.tensor([[1024.0 * high + low] + [0.0] * (self.outputs - 1) for high, low, _ in drawn])
+
+
+@pytest.mark.parametrize("length", [1, 2, BATCH - 1, BATCH + 1, 255, 257, 5000])
+def test_label_t_belongs_to_frame_t(config, length):
+    idm = Idm(find_idm(config.out)[1]).eval()  # untrained, its timeline passes readings through
+    torch.nn.init.zeros_(idm.timeline.leave.bias)
+    idm.reader = NumberReader(len(idm.timeline.change_scale))
+    labels = idm.label(in_parts(dict.fromkeys(CAMERAS, Decoded(numbered(0, range(length), size=32)))))
+    assert labels.state[:, 0].tolist() == list(range(length))
+    assert len(labels.action) == len(labels.uncertainty) == length
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return Idm.load(find_idm("sandbox")[0], CPU)
+
+
+def test_the_shipped_idm_reads_unseen_episodes_to_their_very_ends(shipped, real):
+    for one in find_dataset(real).episodes:
+        middle = slice(15, 80)  # cut in mid-movement, where a sag would show
+        labels = shipped.label([one.views(range(len(one))[middle])])
+        assert np.abs(labels.state - one.state[middle])[:, :7].mean() < 0.015
+        assert np.abs(labels.action - one.action[middle])[[0, -1], :3].mean() < 0.1
+        assert not labels.state[:, 8:].any() and set(labels.action[:, 6]) <= {-1, 1}
+
+
+def test_how_a_video_is_cut_into_parts_leaves_no_edges(shipped, real):
+    one = find_dataset(real).episodes[0]
+    assert np.allclose(shipped.label(in_parts(one.videos, 7)).action, shipped.label([one.views()]).action, atol=1e-4)
+
+
+def test_an_anchor_sets_the_first_state_and_fades_without_a_jump(shipped, real):
+    one = find_dataset(real).episodes[0]
+    start = one.state[0] + np.float32([0.1] * 7 + [0] * 9)
+    free, anchored = shipped.label([one.views()]), shipped.label([one.views()], start)
+    assert np.array_equal(anchored.state[0], start) and anchored.start_error > 0.3
+    assert np.abs(np.diff(anchored.state - free.state, axis=0)).max() < 0.04
+
+
+def test_evaluation_scores_beside_baselines_and_its_uncertainty_ranks_errors(real, tmp_path, capsys):
+    scores = evaluate_idm("sandbox", real, tmp_path / "scores")
+    assert all(score.mae < score.mae_of_mean for score in scores.continuous) and scores.binary[0].accuracy > 0.98
+    assert scores.uncertainty_rank > 0.5 and scores.seen == 0 and "warning" not in capsys.readouterr().err
+    assert (tmp_path / "scores/predictions.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_scoring_episodes_that_it_trained_on_is_warned_of(config, cli):
+    code, table, message = cli("idm", "eval", config.out, config.dataset)
+    assert code == 0 and "MAE of holding" in table and "trained on 3 of these 4" in message
+
+
+def test_a_gripper_of_0_and_1_absolute_actions_and_any_constant_come_out_as_they_went_in(tmp_path):
+    def changed(one):
+        state = one.state + np.float32([0, 0, 0, 0.3])
+        return replace(one, state=state, action=np.column_stack([state[:, :2], one.action[:, 2] > 0]))
+
+    data = write(tmp_path / "data", [changed(episode(n, 40)) for n in range(6)])
+    train_idm(IdmConfig(dataset=str(data), out=str(tmp_path / "idm"), steps=2, batch=4, size=32))
+    idm = Idm.load(Folder(tmp_path / "idm"), CPU)
+    labels = idm.label([open_dataset(data).episodes[0].views()])
+    assert idm.card.absolute[:2] == (True, True) and set(labels.action[:, 2]) <= {0, 1}
+    assert (labels.state[:, 3] == np.float32(0.3)).all()
+
+
+def test_killed_training_goes_on_from_its_last_checkpoint(config, tmp_path, monkeypatch):
+    calls, step = [], training._Optimisers.step
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(
+        training._Optimisers, "step", lambda *a: calls.append(1) or (1 / 0 if len(calls) == 5 else step(*a))
+    )
+    again = replace(config, out=str(tmp_path))
+    with pytest.raises(ZeroDivisionError):
+        train_idm(again)
+    assert train_idm(again) == train_idm(config) and len(calls) == 8 + 4 + 1
+    with pytest.raises(InputError, match="another training run"):
+        train_idm(replace(again, steps=9))
+
+
+def test_a_pretrained_backbone_is_tuned_and_stored_whole(config, tmp_path):
+    from transformers import Dinov2Config, Dinov2Model
+
+    tiny = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=28)
+    Dinov2Model(tiny).save_pretrained(tmp_path / "dino")
+    train_idm(replace(config, out=str(tmp_path / "idm"), backbone=str(tmp_path / "dino"), size=28, steps=2))
+    (tmp_path / "dino").rename(tmp_path / "gone")
+    assert evaluate_idm(tmp_path / "idm", config.dataset).frames == 160
+
+
+def test_pools_bound_memory_and_hold_the_frames_that_they_say(config, monkeypatch):
+    monkeypatch.setattr(shuffle, "POOL_BYTES", 10 * 64 * 64 * 3)
+    shuffler = shuffle.Shuffler(open_dataset(config.dataset).episodes, lambda views, _: views[CAMERAS[0]], 30, 8, 0)
+    pools = [shuffler.pool(step) for step in (0, 29)]
+    assert all(numbers(pool.pictures) == [(row // 40, row % 40, 0) for row in pool.rows] for pool in pools)
+    assert len(pools[0].rows) == 10 and set(pools[0].rows) != set(pools[1].rows)
+
+
+@pytest.mark.parametrize(
+    ("change", "difference"),
+    [
+        (lambda info: info["features"].pop(CAMERAS[1]), "cameras: .*wrist"),
+        (
+            lambda info: info["features"]["observation.state"].update(names=["base_x", "y", "finger", "pad"]),
+            '"x" .* "base_x"',
+        ),
+        (lambda info: info["features"]["action"].update(names=[["dy", "dx", "grip"]]), 'action dimension 0: "dx"'),
+    ],
+)
+def test_other_data_is_refused_and_the_difference_named(config, tmp_path, change, difference):
+    edit_json(dataset(tmp_path) / "meta/info.json", change)
+    with pytest.raises(InputError, match=difference):
+        evaluate_idm(config.out, tmp_path)
+
+
+def test_another_rate_is_refused(config, tmp_path):
+    with pytest.raises(InputError, match="20 fps in training, 30 fps"):
+        evaluate_idm(config.out, dataset(tmp_path, like=template(30)))
+
+
+def test_dimensions_without_names_are_told_apart_by_range(config):
+    def unnamed(low, high):
+        return replace(find_idm(config.out)[1].schema, state=(Dimension(None, "continuous", low, high),))
+
+    assert not unnamed(-1, 1).differences(unnamed(-0.2, 1.1), "a", "b")
+    assert unnamed(-1, 1).differences(unnamed(2, 3), "a", "b")
+
+
+def test_the_sandboxs_idm_refuses_a_real_robot_with_the_same_schema(real, tmp_path):
+    sandbox = find_dataset(real)
+    kitchen = write(tmp_path, sandbox.episodes, like=replace(sandbox.template, robot="panda"))
+    with pytest.raises(InputError, match="dreamreel idm train idm_heldout dataset="):
+        evaluate_idm("sandbox", kitchen)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "spoil", "cause"),
+    [
+        ([9], lambda rows: None, "single episode"),
+        ([9, 9], lambda rows: [row.update({"observation.state": [0.0] * 4}) for row in rows], "never varies"),
+        ([9, 9], lambda rows: rows[11].update(action=[0.0, float("nan"), 1.0]), "episode 1, frame 2, dimension 1"),
+    ],
+)
+def test_data_that_cannot_teach_is_refused(tmp_path, cli, lengths, spoil, cause):
+    edit_rows(dataset(tmp_path / "data", lengths) / "data/chunk-000/file-000.parquet", spoil)
+    code, _, message = cli("idm", "train", "idm_heldout", f"dataset={tmp_path / 'data'}", f"out={tmp_path / 'idm'}")
+    assert code == 2 and cause in message and not (tmp_path / "idm").exists()

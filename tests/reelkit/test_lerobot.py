@@ -1,0 +1,198 @@
+import io
+import json
+import shutil
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from dreamreel.curate.convert import convert
+from dreamreel.curate.inspect import inspect
+from reelkit.errors import InputError
+from reelkit.lerobot import writer
+from reelkit.lerobot.reader import open_dataset
+from reelkit.video import Decoded, Encoding, encode
+from tests.factories import CAMERAS, contents, dataset, edit_json, edit_rows, episode, files, numbered, template, write
+
+DATA, EPISODES = "data/chunk-000/file-000.parquet", "meta/episodes/chunk-000/file-000.parquet"
+TASKS, INFO, LEFT = "meta/tasks.parquet", "meta/info.json", f"videos/{CAMERAS[0]}"
+V2_VIDEO = f"videos/chunk-000/{CAMERAS[0]}/episode_000001.mp4"
+
+
+@settings(max_examples=8)
+@given(
+    lengths=st.lists(st.integers(1, 20), min_size=1, max_size=4),
+    fps=st.sampled_from([10, 20, 30, 29.97]),
+    version=st.sampled_from(["v3.0", "v2.1"]),
+)
+def test_what_is_written_is_read_back(lengths, fps, version):
+    with tempfile.TemporaryDirectory() as folder:
+        read = contents(dataset(folder, lengths, version, template(fps)))
+        assert open_dataset(folder).faults == []
+    for number, (_, state, _, cameras) in enumerate(read):
+        assert state == episode(number, lengths[number]).state.tolist()
+        assert cameras == [[(number, frame, camera) for frame in range(lengths[number])] for camera in (0, 1)]
+
+
+def test_pointers_follow_the_files_when_they_roll_over(tmp_path, monkeypatch):
+    expected = contents(dataset(tmp_path / "one"))
+    for name, value in {"DATA_FILE_MB": 1e-4, "VIDEO_FILE_MB": 1e-4, "FILES_PER_FOLDER": 2}.items():
+        monkeypatch.setattr(writer, name, value)
+    assert contents(dataset(tmp_path / "many")) == expected
+    assert (tmp_path / "many" / LEFT / "chunk-001/file-000.mp4").exists()
+    assert inspect(tmp_path / "many").faults == []
+
+
+def test_statistics_are_exact_over_all_rows(tmp_path):
+    half = np.zeros((9, 64, 64, 3), np.uint8)
+    half[:, :32] = 255
+    episodes = [replace(episode(n, 9), videos=dict.fromkeys(CAMERAS, Decoded(half))) for n in range(4)]
+    stats = json.loads((write(tmp_path, episodes) / "meta/stats.json").read_text())
+    state = np.concatenate([one.state for one in episodes]).astype(float)
+    assert stats["observation.state"]["q01"] == np.quantile(state, 0.01, axis=0).tolist()
+    assert stats["observation.state"]["q99"][3] == 0
+    assert np.allclose(stats[CAMERAS[0]]["std"], np.full((3, 1, 1), 0.5), atol=0.01)
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clean")
+    return {version: dataset(folder / version, version=version) for version in ("v3.0", "v2.1")}
+
+
+def shift(rows, episode, **by):
+    for name, seconds in by.items():
+        rows[episode][f"{LEFT}/{name}_timestamp"] += seconds
+
+
+def rewrite_tasks(folder, column):
+    table = pq.read_table(folder / TASKS).replace_schema_metadata().rename_columns(["task_index", column])
+    pq.write_table(table, folder / TASKS)
+
+
+READ_PAST = {
+    "pandas index": lambda f: rewrite_tasks(f, "task"),
+    "lacks its pandas": lambda f: rewrite_tasks(f, "__index_level_0__"),
+    "wrong instructions": lambda f: edit_rows(f / TASKS, list.reverse),
+    "another episode's pictures": lambda f: edit_rows(f / EPISODES, list.reverse),
+    "are out of order": lambda f: edit_rows(f / DATA, list.reverse),
+    "counts 5 frames": lambda f: edit_json(f / INFO, lambda info: info.update(total_frames=5)),
+    "rates disagree": lambda f: edit_json(f / INFO, lambda info: info.update(fps=8)),
+    "between two frames": lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.001})),
+    "as listed": lambda f: edit_rows(f / EPISODES, lambda rows: rows[1].update({"data/file_index": 7})),
+    "no listed episode": lambda f: shutil.copy(f / DATA, f / "data/chunk-000/file-001.parquet"),
+    "not declared": lambda f: edit_rows(f / DATA, lambda rows: [row.update(reward=1.0) for row in rows]),
+    "normalises nothing": lambda f: (f / "meta/stats.json").unlink(),
+    "does not normalise": lambda f: edit_json(f / "meta/stats.json", lambda stats: stats.pop("action")),
+    "no quantiles": lambda f: edit_json(f / "meta/stats.json", lambda stats: stats["action"].pop("q01")),
+    "not those of its rows": lambda f: edit_json(f / "meta/stats.json", lambda s: s["action"].update(q99=[0, 0, 1])),
+    "declared as av1": lambda f: edit_json(
+        f / INFO, lambda i: i["features"][CAMERAS[0]]["info"].update({"video.codec": "av1"})
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", READ_PAST)
+def test_a_messy_dataset_reads_as_the_clean_one_and_its_fault_is_named(clean, tmp_path, fault):
+    folder = shutil.copytree(clean["v3.0"], tmp_path / "messy")
+    READ_PAST[fault](folder)
+    assert contents(folder) == contents(clean["v3.0"])
+    assert open_dataset(folder).schema == open_dataset(clean["v3.0"]).schema
+    assert any(fault in found for found in inspect(folder).faults)
+    assert inspect(convert(folder, tmp_path / "mended")).faults == []
+
+
+REFUSED = {
+    "13 frames from": ("v3.0", lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.05}))),
+    "overlap": ("v3.0", lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.05, "to": 0.05}))),
+    "doubled or missing": ("v3.0", lambda f: edit_rows(f / DATA, lambda rows: rows.pop(3))),
+    "list of tasks lacks": ("v3.0", lambda f: edit_rows(f / TASKS, list.pop)),
+    "not a whole parquet": ("v3.0", lambda f: (f / DATA).write_bytes((f / DATA).read_bytes()[:-40])),
+    "episode_000001.mp4 is missing": ("v2.1", lambda f: (f / V2_VIDEO).unlink()),
+    "cannot be read as video": ("v2.1", lambda f: (f / V2_VIDEO).write_bytes(b"")),
+    "Git LFS": ("v2.1", lambda f: (f / V2_VIDEO).write_text("version https://git-lfs.github.com/spec/v1\n")),
+    "has 12 frames": ("v2.1", lambda f: (f / V2_VIDEO).write_bytes(encode(numbered(1, range(12)), 20, Encoding()))),
+    "upgrade dreamreel": ("v2.1", lambda f: edit_json(f / "meta/dreamreel.json", lambda notes: notes.update(format=2))),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_broken_dataset_is_refused_with_its_cause(clean, tmp_path, cause):
+    version, damage = REFUSED[cause]
+    damage(folder := shutil.copytree(clean[version], tmp_path / "broken"))
+    with pytest.raises(InputError, match=cause):
+        contents(folder)
+
+
+def test_text_files_saved_on_windows_read_the_same(clean, tmp_path):
+    folder = shutil.copytree(clean["v2.1"], tmp_path / "windows")
+    for path in (folder / "meta").iterdir():
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    assert contents(folder) == contents(clean["v2.1"])
+
+
+def test_cameras_may_start_at_different_places_in_their_files(clean, tmp_path):
+    folder = shutil.copytree(clean["v3.0"], tmp_path / "offset")
+    frames = np.concatenate([numbered(9, range(5)), *(numbered(n, range(k)) for n, k in enumerate((9, 14, 7)))])
+    (folder / LEFT / "chunk-000/file-000.mp4").write_bytes(encode(frames, 20, Encoding(gop=30)))
+    edit_rows(folder / EPISODES, lambda rows: [shift(rows, n, **{"from": 0.25, "to": 0.25}) for n in range(3)])
+    assert contents(folder) == contents(convert(folder, tmp_path / "copy")) == contents(clean["v3.0"])
+
+
+def test_pictures_inside_parquet_read_as_video_does(clean, tmp_path):
+    def png(picture):
+        Image.fromarray(picture).save(file := io.BytesIO(), "png")
+        return {"bytes": file.getvalue(), "path": None}
+
+    folder = shutil.copytree(clean["v3.0"], tmp_path / "pictures")
+    shutil.rmtree(folder / "videos")
+    table = pq.read_table(folder / DATA)
+    for camera, key in enumerate(CAMERAS):
+        cells = [png(numbered(row["episode_index"], [row["frame_index"]], camera)[0]) for row in table.to_pylist()]
+        table = table.append_column(key, pa.array(cells))
+        edit_json(folder / INFO, lambda info, key=key: info["features"][key].update(dtype="image", info=None))
+    pq.write_table(table, folder / DATA, row_group_size=8)
+    assert contents(folder) == contents(convert(folder, tmp_path / "video")) == contents(clean["v3.0"])
+
+
+def test_an_interrupted_write_is_no_dataset_and_can_be_finished(tmp_path):
+    def episodes():
+        yield from (episode(n, 5) for n in range(6))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write(tmp_path / "out", episodes(), "v2.1")
+    with pytest.raises(InputError, match="interrupted"):
+        open_dataset(tmp_path / "out")
+    assert files(dataset(tmp_path / "out")) == files(dataset(tmp_path / "fresh"))
+
+
+def test_nothing_is_written_over(clean, tmp_path):
+    (tmp_path / "thesis.tex").write_text("years of work")
+    for folder, why in (tmp_path, "other files"), (clean["v3.0"], "already holds a dataset"):
+        before = files(folder)
+        with pytest.raises(InputError, match=why):
+            dataset(folder)
+        assert files(folder) == before
+
+
+@pytest.mark.parametrize("name", ["gr1-sim-v20", "g1-real-v21-tiny", "g1-real-v21-small", "lerobot-written-v30"])
+def test_public_datasets_convert_without_loss(public_data, tmp_path, name):
+    before = open_dataset(public_data / name)
+    after = open_dataset(convert(convert(before.location, tmp_path / "v3"), tmp_path / "v2", "v2.1"))
+    assert (after.fingerprint, after.template) == (before.fingerprint, before.template)
+    mine, theirs = after.episodes[-1], before.episodes[-1]
+    assert all(mine.extras[key].to_pylist() == theirs.extras[key].to_pylist() for key in before.template.extras)
+    some = [0, 17, len(mine) - 1]
+    assert all(np.array_equal(frames, theirs.views(some)[key]) for key, frames in mine.views(some).items())
+
+
+def test_a_clone_without_git_lfs_says_so(public_data, cli):
+    code, _, message = cli("inspect", public_data / "lfs-pointers-v2")
+    assert code == 2 and "Git LFS" in message

@@ -1,0 +1,44 @@
+from dataclasses import replace
+
+import numpy as np
+
+from dreamreel.locations import find_dataset
+from dreamreel.sandbox import TUNING_LAYOUTS, WEIGHTS
+from dreamreel.sandbox.expert import Expert
+from dreamreel.sandbox.replay import succeeds
+from dreamreel.sandbox.scene import LIMITS, Layout
+from dreamreel.sandbox.simulator import Simulator
+
+
+def test_the_expert_succeeds_at_its_own_pace_and_clear_of_the_joint_limits():
+    lengths = []
+    for number in range(TUNING_LAYOUTS, TUNING_LAYOUTS + 30):
+        simulator, joints = Simulator(Layout.numbered(number)), []
+        for action in Expert(simulator, number):
+            simulator.step(action)
+            joints.append(simulator.state[:7])
+        assert simulator.solved and (joints > LIMITS[:, 0] + 0.1).all() and (joints < LIMITS[:, 1] - 0.1).all()
+        lengths.append(len(joints))
+    assert 80 < min(lengths) < 105 < 130 < max(lengths) < 170
+
+
+def test_replay_tells_right_actions_from_nearly_right_ones(real, cli):
+    assert '"successes": 4' in cli("sandbox", "replay", real, "--json")[1]
+    for episode in find_dataset(real).episodes:
+        assert not succeeds(0.8 * episode.action, episode.origin)
+        assert succeeds(episode.action[40:], replace(episode.origin, start_frame=40))
+        assert not succeeds(episode.action[40:], episode.origin)
+
+
+def test_action_t_leads_from_frame_t_to_the_next(real):
+    episode = find_dataset(real).episodes[0]
+    simulator = Simulator(Layout.numbered(episode.origin.layout))
+    for action in episode.action[:20]:
+        simulator.step(action)
+    assert np.array_equal(simulator.state, episode.state[20])
+    filmed = np.stack(list(episode.views([19, 20, 21]).values()), axis=1).astype(int)
+    assert np.abs(filmed - simulator.pictures()).mean(axis=(1, 2, 3, 4)).argmin() == 1
+
+
+def test_the_shipped_weights_are_small():
+    assert sum(path.stat().st_size for path in WEIGHTS.rglob("*")) < 15e6
