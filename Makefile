@@ -46,8 +46,9 @@ $(TOOLS)/lerobot/installed:
 conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads our datasets and trains on them
 	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
 
-bench: $(INSTALLED) ## every benchmark; about two hours on two cores
-	for name in sampler fast idm rollouts datasets scale; do $(BIN)/python -m benchmarks.$$name || exit 1; done
+bench: $(INSTALLED) $(TOOLS)/lerobot/installed ## every benchmark; about two hours on two cores
+	for name in sampler fast idm idm_scale rollouts gates datasets scale; do \
+	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 WORK := models/sandbox
 weights: $(INSTALLED) ## train the shipped weights again; about two CPU hours

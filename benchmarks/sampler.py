@@ -24,7 +24,7 @@ from reelkit.weights import default_device
 
 PROMPT = "The robot arm is performing a task. Close the left drawer."
 # Letters are tokens here, so this is as many tokens as the default negative prompt is for T5.
-NEGATIVE = "An ugly, static, blurred, shaky and grainy video, poorly lit, with jump cuts, flicker, artefacts and washed out colours."
+NEGATIVE = "An ugly, static, blurred and grainy video. " * 3
 FRAMES, STEPS = 93, 35
 DEVICE = default_device()
 ON_GPU = DEVICE.type == "cuda"
@@ -164,9 +164,7 @@ def main():
     if as_json:
         print(json.dumps(result, indent=2))
         return
-    print(
-        f"{result['device']}, {result['threads']} threads; a large matrix product reaches {result['ceiling_tflops']:.3g} TFLOP/s\n"
-    )
+    print(f"{result['device']}, {result['threads']} threads; ceiling {result['ceiling_tflops']:.3g} TFLOP/s\n")
     rows = [(family, name, *row.values()) for family, some in families.items() for name, row in some.items()]
     print(text_table(("family", "sampler", "forwards", "seconds", "peak GB", "TFLOP/s", "speed-up"), rows))
     print("\nPredict2 2B at 768x432, the transformer alone, counted on meta tensors:\n")

@@ -50,6 +50,6 @@ def next_chunk(model: WorldModel, tail: Frames, prompt: str, seed: int, context:
 
 
 def history(start_frame: int, context: int, steps_per_frame: float) -> list[int]:
-    """The real frames that the first chunk starts from, at the model's pace; just one where the history is too short."""
+    """The real frames that the first chunk starts from, at the model's pace; one where history is too short."""
     frames = [start_frame - round(back * steps_per_frame) for back in reversed(range(context))]
     return frames if frames[0] >= 0 else [start_frame]

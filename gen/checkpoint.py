@@ -95,7 +95,7 @@ def _sorted(location: str, tensors: dict[str, Tensor], alpha: float | None, stab
         tensors = {name: value for name, value in tensors.items() if not name.startswith("net.")}
     tensors = {_WRAPPERS.sub("", re.sub(r"^net(_ema)?\.", "", name)): value for name, value in tensors.items()}
     if any(name.startswith("blocks.") for name in tensors):
-        tensors = convert_cosmos_transformer_checkpoint_to_diffusers(tensors)  # type: ignore[no-untyped-call]
+        tensors = convert_cosmos_transformer_checkpoint_to_diffusers(tensors)
 
     whole, lora = {}, dict[str, dict[str, Tensor]]()
     for name, value in tensors.items():

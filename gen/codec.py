@@ -43,7 +43,7 @@ class Codec(nn.Module):
             nn.Conv2d(64, 192, 3, padding=1), nn.PixelShuffle(2), nn.SiLU(), _Residual(48), _Residual(48),
             nn.Conv2d(48, 48, 1), nn.PixelShuffle(4),
         )  # fmt: skip
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     @property
     def channels(self) -> int:
@@ -64,7 +64,7 @@ class Codec(nn.Module):
                 [layer(c) for layer, c in zip(self.from_code, codes.chunk(self.views, 1), strict=True)]
             )
         tiles: Tensor = self.decoder(self.spread(features).permute(0, 3, 1, 2))
-        return tiles.unflatten(0, (self.views, -1)).permute(1, 3, 0, 4, 2).flatten(2, 3)
+        return tiles.view(self.views, -1, 3, TILE, TILE).permute(1, 3, 0, 4, 2).flatten(2, 3)
 
     def codes(self, pixels: Tensor) -> Tensor:
         standardised: Tensor = self.standardise(self.measure(pixels))
@@ -72,11 +72,11 @@ class Codec(nn.Module):
 
     def loss(self, pixels: Tensor) -> Tensor:
         measured = self.measure(pixels)
-        codes = self.standardise(measured)
+        codes: Tensor = self.standardise(measured)
         drawn = self.draw(codes + 0.06 * torch.randn_like(codes)).float()
         # A chain encodes its own drawings again, and must find in them the codes they came from.
         some = len(pixels) // 4
-        again = (self.measure(drawn[:some].detach()) - measured[:some].detach()) / measured.std(dim=0).detach()
+        again: Tensor = (self.measure(drawn[:some].detach()) - measured[:some].detach()) / measured.std(dim=0).detach()
         return functional.smooth_l1_loss(drawn, pixels, beta=0.1) + 0.02 * again.square().mean()
 
     def redraw(self, pixels: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ HELD_OUT_CLIPS = 8
 
 
 def objective(card: Card) -> Objective:
-    """Each family's own noise levels: Predict2 raises them by the root of the latent frames, and 2.5 by a shift of 5."""
+    """Each family's own noise levels: Predict2 scales them by the root of the latent frames, and 2.5 by 5."""
     shift = math.sqrt(1 + card.frames // 4) if card.family == "predict2" else 5
     return Objective(centre=math.log(shift), spread=1, very_noisy=0.05)
 

@@ -80,9 +80,9 @@ class Network:
                 inputs = block, x, clock, shared, *self._rotation(latents), key, value, prompts.bias
                 x = checkpoint(self.block, *inputs, use_reentrant=False) if self.recompute else self.block(*inputs)
 
-        x = net.proj_out(_modulated(net.norm_out, x, clock, shared[..., : 2 * x.shape[-1]])[0])
-        x = x.reshape(len(x), *patches.shape[1:4], *net.config.patch_size[1:], -1)
-        return x.permute(0, 6, 1, 2, 4, 3, 5).reshape(len(x), -1, frames, height, width).float()
+        out: Tensor = net.proj_out(_modulated(net.norm_out, x, clock, shared[..., : 2 * x.shape[-1]])[0])
+        out = out.reshape(len(x), *patches.shape[1:4], *net.config.patch_size[1:], -1)
+        return out.permute(0, 6, 1, 2, 4, 3, 5).reshape(len(x), -1, frames, height, width).float()
 
     def _rotation(self, latents: Tensor) -> tuple[Tensor, Tensor]:
         if (size := latents.shape[2:]) not in self._rotations:

@@ -35,7 +35,8 @@ class Karras:
 
     def __call__(self, denoise: Denoise, noise: Tensor, known: int = 0) -> Tensor:
         sigmas = (np.linspace(self.highest ** (1 / 7), self.lowest ** (1 / 7), self.levels) ** 7).tolist()
-        x, previous = noise * sigmas[0], None  # here x is clean + sigma * noise
+        x: Tensor = noise * sigmas[0]  # here x is clean + sigma * noise
+        previous = None
         for sigma, lower in pairwise(sigmas + [0.0] * self.finish):
             clean = target = denoise(x / (1 + sigma), sigma / (1 + sigma), sigma > self.guide_above)
             if self.second_order and lower:

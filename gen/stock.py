@@ -37,7 +37,7 @@ class StockModel:
     def generate(self, context: Frames, prompt: str, seed: int) -> Frames:
         self.guardrail.check_prompt(prompt)
         card, vae, known = self.card, self.pipeline.vae.config, 1 + len(context) // 4
-        options = {
+        options: dict[str, object] = {
             "prompt": prompt,
             "negative_prompt": card.negative_prompt,
             "video": [Image.fromarray(frame) for frame in context],  # as an array, uint8 would not be rescaled

@@ -103,7 +103,7 @@ class Idm(nn.Module):
         return torch.cat([self.reader(self.pixels(pictures)) for pictures in batches])
 
     def forward(self, readings: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """Standardised values [B, T, live], with logits for the binary ones, and the logarithm of their error [B, T]."""
+        """Standardised values [B, T, live], with logits for the binary ones, and the log of their error [B, T]."""
         output = self.timeline(readings, present)
         values = output[..., :-1].clone()
         values[..., self.direct] = readings[..., self.direct] + CORRECTION * values[..., self.direct]

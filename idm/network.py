@@ -35,7 +35,7 @@ class FrameReader(nn.Module):
             nn.Conv2d(48, 64, 3, stride=2, padding=1), nn.SiLU(),
             nn.Conv2d(64, 64, 3, padding=1), nn.SiLU(),
             nn.Conv2d(64, 64, 3, stride=2, padding=1), nn.SiLU(),
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # fmt: skip
+        ).to(memory_format=torch.channels_last)  # fmt: skip
         self.backbone = Dino(pretrained) if pretrained else small
         features = 32 * 8 * 8 if pretrained else 64 * (size // 16) ** 2
         self.join = nn.Sequential(nn.Linear(views * features, 320), nn.SiLU())

@@ -31,7 +31,7 @@ def require_labels(dataset: Dataset) -> None:
         if not of_kind(vector, "continuous"):
             raise InputError(
                 f"the {name} in {dataset.location} {'never varies' if vector else 'is missing'}\n"
-                "  this needs real episodes with recorded state and action; `dreamreel idm label` gives labels to others"
+                "  this needs real episodes with recorded state and action; `dreamreel idm label` labels others"
             )
 
 

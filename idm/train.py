@@ -166,7 +166,7 @@ def _train_timeline(idm: Idm, examples: list[tuple[Tensor, Tensor]], stage: Stag
         chosen = rng.choice(len(lengths), batch, p=lengths / lengths.sum())[:, None]
         start = np.maximum(rng.integers(-CLIP // 4, lengths[chosen]), 0)
         frames = start + pace * np.arange(CLIP + 1)
-        present = readings.new_tensor(frames[:, :-1, None] <= lengths[chosen, None] - 1)
+        present: Tensor = readings.new_tensor(frames[:, :-1, None] <= lengths[chosen, None] - 1)
         at, upto = (
             torch.from_numpy(firsts[chosen] + np.minimum(frames, lengths[chosen] - last)).to(readings.device)
             for last in (1, 0)
@@ -176,8 +176,10 @@ def _train_timeline(idm: Idm, examples: list[tuple[Tensor, Tensor]], stage: Stag
         wanted[..., idm.stepwise] = at_pace(travelled, upto).diff(dim=1).float()
 
         values, log_error = idm(at_pace(readings, at[:, :-1]), present)
-        misfit = _misfit(idm, values, wanted) * present
-        drift = ((values - wanted)[..., idm.stepwise] * present).cumsum(dim=1).abs() * present  # what replay feels
+        misfit: Tensor = _misfit(idm, values, wanted) * present
+        drift: Tensor = ((values - wanted)[..., idm.stepwise] * present).cumsum(
+            dim=1
+        ).abs() * present  # what replay feels
         surprise = _surprise(log_error, misfit.mean(dim=2)) * present[..., 0]
         return (misfit.sum() + 0.3 * drift.sum()) / (present.sum() * len(idm.live)) + surprise.mean()
 

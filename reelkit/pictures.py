@@ -13,7 +13,8 @@ def resize(frames: Frames, height: int, width: int) -> Frames:
     """Stretched, never cropped, so that it can be undone."""
     if frames.shape[1:3] == (height, width):
         return frames
-    return np.stack([Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR) for frame in frames])
+    pictures = (Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR) for frame in frames)
+    return np.stack([np.asarray(picture) for picture in pictures])
 
 
 def read_picture(data: bytes, where: str) -> Frames:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, is_dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from reelkit.errors import InputError
 
@@ -28,7 +28,7 @@ def from_json(data: bytes | str, where: str) -> Any:
 
 
 @cache
-def _adapter(kind: type) -> Any:
+def _adapter(kind: Any) -> Any:
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)
@@ -39,7 +39,7 @@ def build(kind: type[T], plain: object, where: str) -> T:
     from pydantic import ValidationError
 
     try:
-        built: T = _adapter(kind).validate_python(plain)
+        built: T = _adapter(cast(Any, kind)).validate_python(plain)
     except ValidationError as error:
         if isinstance(ours := error.errors()[0].get("ctx", {}).get("error"), InputError):
             raise InputError(f"{ours} (in {where})") from None

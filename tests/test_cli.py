@@ -60,7 +60,8 @@ def test_help_refusals_and_dataset_commands_load_no_model_code(real, tmp_path):
 
 
 def test_the_sampler_needs_none_of_the_dataset_libraries():
-    absent = "import sys; sys.modules.update(dict.fromkeys(['av', 'pyarrow', 'ray', 'boto3', 'mujoco', 'omegaconf', 'imageio']))"
+    others = ["av", "pyarrow", "ray", "boto3", "mujoco", "omegaconf", "imageio"]
+    absent = f"import sys; sys.modules.update(dict.fromkeys({others}))"
     assert "gen.network" in imported_by(f"{absent}; import gen.cosmos, gen.stock, benchmarks.sampler")
 
 
@@ -80,3 +81,10 @@ def test_values_are_taken_as_typed(tmp_path):
 def test_every_setting_is_documented(kind, page):
     text = (ROOT / f"docs/{page}.md").read_text()
     assert [field.name for field in fields(kind) if f"`{field.name}`" not in text] == []
+
+
+def test_the_python_example_in_the_docs_runs(real, tmp_path, monkeypatch, inline, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dreamreel.sandbox.recorded", lambda: real)
+    exec((ROOT / "docs/running.md").read_text().split("```python")[1].split("```")[0])
+    assert "(161, 16)" in capsys.readouterr().out and (tmp_path / "runs/mine-mixed/meta/info.json").exists()

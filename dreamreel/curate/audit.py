@@ -92,6 +92,8 @@ def audit_episodes(episodes: Sequence[Episode], schema: Schema, real: Dataset) -
     findings = [*_schema(schema, real), *(_not_finite(v) for v in values if not np.isfinite(values[v]).all())]
     for check, problem in _PROBLEMS.items():
         names = [f"{row.vector} {row.name}" for row in rows if row.problem == check]
+        if check == "dead":  # which shows at any width
+            names += [f"all of the {v}" for v in values if v not in comparable and not np.ptp(values[v], axis=0).any()]
         findings.append(Finding(check, "FAIL" if names else "ok", f"{problem}: {_some(names)}" if names else ""))
     if state_moves and "action" in comparable:
         findings += _inverted_grippers(values["state"], values["action"], real)

@@ -42,7 +42,8 @@ def read_batch(location: str | Path, real: Dataset) -> list[Item]:
                 f"{lengths[item.heldout_ep_idx]} frames there" if item.heldout_ep_idx in lengths else "no such episode"
             )
             raise InputError(
-                f"{where} starts at frame {item.init_frame} of episode {item.heldout_ep_idx}, but {real.location} has {has}"
+                f"{where} starts at frame {item.init_frame} of episode {item.heldout_ep_idx}, "
+                f"but {real.location} has {has}"
             )
         items.append(item)
     return items

@@ -125,7 +125,7 @@ configs:
   data_files: data/*/*.parquet
 ---
 
-A LeRobot {dataset.version} dataset of {len(origins)} episodes and {dataset.frames} frames at {dataset.template.fps:g} fps.
+LeRobot {dataset.version}: {len(origins)} episodes and {dataset.frames} frames at {dataset.template.fps:g} fps.
 
 {table}
 Where an IDM is named, state and action are model-labelled: an inverse dynamics model read them from the video.

@@ -1,5 +1,6 @@
 """Getting Ray: the cluster that RAY_ADDRESS names, or a private one that talks to nothing but this machine."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ def connected() -> Iterator[None]:
         try:
             if on_cluster():
                 try:
-                    ray.init(logging_level="ERROR")
+                    ray.init(logging_level=logging.ERROR)
                 except ConnectionError:
                     raise InputError(
                         "no Ray cluster answers at RAY_ADDRESS\n  start one, or unset that variable"
@@ -48,7 +49,10 @@ def connected() -> Iterator[None]:
                 patch.object(Node, "start_api_server"),
             ):
                 ray.init(
-                    address="local", include_dashboard=False, logging_level="ERROR", object_store_memory=200 * 2**20
+                    address="local",
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    object_store_memory=200 * 2**20,
                 )
                 yield
         finally:
@@ -59,7 +63,7 @@ def capacity() -> tuple[int, int]:
     """The cluster's GPUs and CPUs at this moment."""
     import ray
 
-    resources = ray.cluster_resources()  # type: ignore[no-untyped-call]
+    resources = ray.cluster_resources()
     return int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
 
 
@@ -69,7 +73,7 @@ def require_shared(store: Store) -> None:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     with store.probe() as key:
-        for node in ray.nodes():  # type: ignore[no-untyped-call]
+        for node in ray.nodes():
             if node["Alive"] and not {"CPU", "GPU"}.isdisjoint(node["Resources"]):
                 there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
                 task = ray.remote(_cannot_use).options(num_cpus=0, scheduling_strategy=there)

@@ -80,7 +80,7 @@ class Driver:
             raise
         except WorkError as error:
             halt = error
-        summary = replace(summarise(self.request, self.stories), dataset=dataset, stopped=halt and str(halt))
+        summary = replace(summarise(self.request, self.stories), dataset=dataset, stopped=str(halt) if halt else None)
         summary = replace(summary, complete=bool(dataset) and not summary.entries.failed)
         if self.request.config.reaches("report"):
             write_report(self.store, self.request, self.narrator, self.stories, summary, self.plan.dataset, self.audit)
@@ -201,7 +201,8 @@ class Driver:
         reason, count = Counter(story.reason or "" for story in stories).most_common(1)[0]
         example = next(story for story in stories if story.reason == reason)
         if reason not in self.narrator.limits:
-            return f"{count} of {len(stories)} entries {'failed' if example.outcome == 'failed' else 'were rejected'}: {reason}"
+            fate = "failed" if example.outcome == "failed" else "were rejected"
+            return f"{count} of {len(stories)} entries {fate}: {reason}"
         value, limit = example.attempts[-1].record.measures[reason], self.narrator.limits[reason]
         return (
             f"the gate `{gate_of(reason)}` rejected {count} of {len(stories)} entries ({reason} was {value:.3g}, "

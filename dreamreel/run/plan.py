@@ -90,7 +90,7 @@ def make_plan(config: RunConfig) -> Plan:
         shortest=shortest,
         versions={"dreamreel": dreamreel.__version__} | {name: version(name) for name in ("torch", "diffusers")},
     )
-    return Plan(request, store, dataset, card, idm and idm.location)
+    return Plan(request, store, dataset, card, idm.location if idm else None)
 
 
 def use_gpus(plan: Plan) -> bool:
@@ -120,10 +120,10 @@ class Cost:
     basis: str
 
     def __str__(self) -> str:
-        unit = "" if "on a CPU" in self.basis else "GPU "
+        unit = "CPU" if "on a CPU" in self.basis else "GPU"
         return (
-            f"{self.entries:,} entries, at most {self.chunks:,} chunks: {duration(self.gpu_hours * 3600)} of {unit}time "
-            f"({self.gpu_hours:.3g} {unit or 'core '}hours) and {self.gigabytes:.2g} GB\n"
+            f"{self.entries:,} entries, at most {self.chunks:,} chunks: "
+            f"{self.gpu_hours:.3g} {unit} hours and {self.gigabytes:.2g} GB\n"
             f"retries may add at most {self.spare_chunks:,} chunks, or {duration(self.spare_gpu_hours * 3600)}\n"
             f"{self.seconds_per_chunk:.3g} s a chunk, {self.basis}"
         )

@@ -39,7 +39,7 @@ def label_dataset(
     real: str | Path | None = None,
     batch: str | Path | None = None,
 ) -> str:
-    """With `real`, each episode is anchored to its real start state and the result is audited. The same call resumes."""
+    """With `real`, each episode is anchored to its start state and the result audited. The same call resumes."""
     if batch and not real:
         raise InputError("--batch needs --real, the dataset whose episodes it names")
     (weights, card), found = find_idm(idm), find_dataset(dataset)

@@ -61,7 +61,7 @@ class Simulator:
         data.mocap_quat[0] = np.cos(layout.yaw / 2), 0, 0, np.sin(layout.yaw / 2)
         data.qpos[:] = *layout.joints, FINGER_OPEN, FINGER_OPEN, layout.opening
         data.ctrl[:] = FINGER_OPEN
-        mujoco.mj_forward(self.model, data)
+        self.refresh()
 
     @property
     def state(self) -> Floats:
@@ -89,6 +89,10 @@ class Simulator:
         for _ in range(5):  # control at 100 Hz, physics at 200 Hz
             self.data.qfrc_applied[:7] = self._torques(*goal)
             mujoco.mj_step(self.model, self.data, nstep=2)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Bring every pose up to date with the joints."""
         mujoco.mj_forward(self.model, self.data)
 
     def _torques(self, goal_position: Floats, goal_orientation: Floats) -> Floats:

@@ -9,7 +9,7 @@ from reelkit.episode import Video
 
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 Stats = dict[str, Any]
-Histogram = NDArray[np.float64]  # [3, 256]: the frames' worth of pixels at each level of each colour
+Histogram = NDArray[np.floating[Any]]  # [3, 256]: the frames' worth of pixels at each level of each colour
 
 
 def column_stats(values: NDArray[Any]) -> Stats:

@@ -94,7 +94,7 @@ def assemble(
 
 
 def _check(number: int, episode: Episode, template: Template) -> None:
-    assert all(len(part) == len(episode) for part in (episode.state, *episode.videos.values()))
+    assert {len(episode.state), *map(len, episode.videos.values())} == {len(episode)}
     for key, values in (STATE, episode.state), (ACTION, episode.action):
         assert key not in template.features or values.shape[1] == np.prod(template.features[key]["shape"])
         if not np.isfinite(values).all():

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -74,7 +75,8 @@ def test_every_row_shows_its_own_numbered_picture(lerobot, tmp_path):
         )
         b3 = stitch(other_settings, real.location, tmp_path / f"{codec}-b3", force=True).dataset
         made[codec] = mix(real.location, b3, tmp_path / f"{codec}-b4", force=True).dataset
-    jobs = [(name, backend, find_dataset(made[name])) for name in made for backend in ("torchcodec", "pyav")]
+    backends = ["pyav", "torchcodec"] if shutil.which("ffmpeg") else ["pyav"]
+    jobs = [(name, backend, find_dataset(made[name])) for name in made for backend in backends]
     lerobot(
         *(
             ("read", one.location, list(range(one.frames)), tmp_path / f"{name}-{backend}.npz", backend)

@@ -3,7 +3,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import boto3
 import pytest
 
 from benchmarks.servers import Minio
