@@ -6,10 +6,16 @@ import numpy as np
 
 from gen.tiling import Tiling
 from reelkit.episode import Floats, Frames, Views
+from reelkit.limits import Margin
 from reelkit.pictures import resize
 
-# How far past the worst real clip each gate lets a chunk go: see reelkit.limits.
-MARGINS = {"frozen": 0.5, "jump": 1.0, "colour": 1.0, "blur": 0.5, "noise": 1.0}
+MARGINS = {  # how far past the worst real clip a chunk may go
+    "frozen": Margin(0.5),
+    "jump": Margin(1, least=0.2),
+    "colour": Margin(1, least=5),
+    "blur": Margin(0.5, least=0.15),
+    "noise": Margin(1, least=0.25),
+}
 THUMBNAIL = 16  # pixels on a side: enough to see an arm move, too few to see grain
 SPAN = 4  # frames over which motion is measured
 

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reelkit.lerobot.reader import Dataset
+from reelkit.limits import Margin
 from reelkit.motion import Motion
 
 if TYPE_CHECKING:
     from idm.model import Labels
 
-# How far past the worst real episode each gate lets a rollout go: see reelkit.limits.
-MARGINS = {"uncertain": 1.0, "range": 2.0, "speed": 1.0, "start": 1.0, "unexplained": 1.0}
+# How far past the worst real episode a rollout may go.
+MARGINS = dict.fromkeys(["uncertain", "range", "speed", "start", "unexplained"], Margin(1))
 
 
 class LabelGates:

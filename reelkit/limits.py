@@ -2,14 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 Measures = Mapping[str, float]  # by gate, or by `gate/camera`
 
 
-def limits_from(examples: Iterable[Measures], margins: Measures, tolerance: float) -> dict[str, float]:
-    """The worst real value, plus the gate's margin times the distance to it from a typical one."""
+@dataclass(frozen=True)
+class Margin:
+    share: float  # of the distance from a typical real value to the worst
+    least: float = 0.0  # in the measure's own unit, for real examples that hardly differ
+
+
+def limits_from(examples: Iterable[Measures], margins: Mapping[str, Margin], tolerance: float) -> dict[str, float]:
+    """The worst real value, plus the gate's margin."""
     seen = defaultdict(list)
     for example in examples:
         for name, value in example.items():
@@ -18,7 +25,8 @@ def limits_from(examples: Iterable[Measures], margins: Measures, tolerance: floa
     for name, values in seen.items():
         worst, typical = max(values), float(np.median(values))
         reach = max(worst - typical, abs(worst) / 4) * max(1.0, 16 / len(values)) ** 0.5  # few examples say less
-        limits[name] = worst + tolerance * margins[gate_of(name)] * reach
+        margin = margins[gate_of(name)]
+        limits[name] = worst + tolerance * max(margin.share * reach, margin.least)
     return limits
 
 

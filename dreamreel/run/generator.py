@@ -77,9 +77,9 @@ class Generator:
     def _survey(self, job: Survey) -> Record:
         videos, stride = open_videos(self.store, job.real), self.card.frames - 1
         length = len(next(iter(videos.values())))
-        numbers = np.arange(0, length - 0.5, self.card.steps_per_frame).round().astype(int)
+        numbers = np.arange(job.start_frame, length - 0.5, self.card.steps_per_frame).round().astype(int)
         numbers = numbers[: 1 + MOST_SURVEYED_CHUNKS * stride]
-        start = {camera: video.read([0]) for camera, video in videos.items()}
+        start = {camera: video.read([job.start_frame]) for camera, video in videos.items()}
         first = tail = self.card.tiling.join(start)
         drawn, looks, started = [], [], time.monotonic()
         for at in range(0, max(1, len(numbers) - 1), stride):

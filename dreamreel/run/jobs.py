@@ -18,6 +18,7 @@ class Survey:
 
     slot: str
     real: str
+    start_frame: int
 
 
 @dataclass(frozen=True)

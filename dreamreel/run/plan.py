@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import cycle
 
 import numpy as np
 
@@ -73,8 +74,6 @@ def make_plan(config: RunConfig) -> Plan:
     shortest: dict[str, int] = {}
     for episode in dataset.episodes:
         shortest[episode.task] = min(len(episode), shortest.get(episode.task, len(episode)))
-    by_task = sorted(range(len(dataset.episodes)), key=lambda index: dataset.episodes[index].task)
-    evenly = np.unique(np.linspace(0, len(by_task) - 1, MOST_SURVEYED).round().astype(int))
     request = Request(
         key=request_key(config, labels, entries),
         config=config,
@@ -86,11 +85,19 @@ def make_plan(config: RunConfig) -> Plan:
         fps=dataset.schema.fps,
         steps_per_frame=card.steps_per_frame or 1,
         entries=entries,
-        surveyed=[dataset.numbers[by_task[index]] for index in evenly],
+        surveyed=_surveyed(dataset),
         shortest=shortest,
         versions={"dreamreel": dreamreel.__version__} | {name: version(name) for name in ("torch", "diffusers")},
     )
     return Plan(request, store, dataset, card, idm.location if idm else None)
+
+
+def _surveyed(dataset: Dataset) -> dict[int, int]:
+    """Evenly over tasks. Half begin in the middle, as rollouts may: most measures are relative to the start frame."""
+    by_task = sorted(zip(dataset.numbers, dataset.episodes, strict=True), key=lambda pair: pair[1].task)
+    evenly = np.unique(np.linspace(0, len(by_task) - 1, MOST_SURVEYED).round().astype(int))
+    shares = cycle([0, 0.45, 0, 0.15, 0, 0.6, 0, 0.3])
+    return {by_task[index][0]: int(next(shares) * len(by_task[index][1])) for index in evenly}
 
 
 def use_gpus(plan: Plan) -> bool:

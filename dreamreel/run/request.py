@@ -25,7 +25,7 @@ class Request:
     fps: float
     steps_per_frame: float
     entries: list[Entry]
-    surveyed: list[int]  # the real episodes from which the gates take their limits
+    surveyed: dict[int, int]  # the real episodes from which the gates take their limits, and the frame each starts at
     shortest: dict[str, int]  # for each task, the frames in its shortest real episode
     versions: dict[str, str]
 

@@ -71,12 +71,12 @@ class Narrator:
     def _survey(self, episode: int) -> tuple[list[Record], Job | None]:
         if not self.config.gates and self.config.stop == "never":
             return [], None
-        slot = f"{self.request.rollouts}/real-{episode}"
+        slot, start_frame = f"{self.request.rollouts}/real-{episode}", self.request.surveyed[episode]
         if (survey := self.ledger.get(slot)) is None:
-            return [], Survey(slot, self.request.real_key(episode))
+            return [], Survey(slot, self.request.real_key(episode), start_frame)
         if not self.config.gates or not self.config.reaches("label"):
             return [survey], None
-        job = self._labelling(f"real-{episode}", survey.media["start"], [survey], survey.frames, (episode, 0))
+        job = self._labelling(f"real-{episode}", survey.media["start"], [survey], survey.frames, (episode, start_frame))
         labels = self.ledger.get(job.slot)
         return ([survey, labels], None) if labels else ([survey], job)
 
