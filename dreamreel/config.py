@@ -122,7 +122,7 @@ def _read(source: str) -> dict[str, Any]:
     from omegaconf.errors import OmegaConfBaseException
 
     presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
-    if source not in presets and not source.endswith((".yaml", ".yml")):
+    if source not in presets and not source.lower().endswith((".yaml", ".yml")):
         raise InputError(f"{source} is neither a preset nor a .yaml file: {choices(source, presets)}")
     store, key = open_file(presets.get(source, source))
     try:
@@ -130,6 +130,6 @@ def _read(source: str) -> dict[str, Any]:
             settings = OmegaConf.to_container(OmegaConf.load(file), resolve=True, throw_on_missing=True)
     except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
         raise InputError(f"cannot read {source}: {' '.join(str(error).split())}") from None
-    if not isinstance(settings, Mapping):
+    if not settings or not isinstance(settings, Mapping):
         raise InputError(f"{source} must hold keys and values, such as `chunks: 3`")
     return {str(key): value for key, value in settings.items()}

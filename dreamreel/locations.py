@@ -30,7 +30,7 @@ def find_card(name: str | Path) -> Card:
     published = {path.stem: path for path in sorted((PRESETS / "models").glob("*.yaml"))}
     known = {"sandbox": sandbox.WEIGHTS / "model", **published}
     location = str(known.get(str(name), name))
-    if not location.endswith((".yaml", ".yml")) and (
+    if not location.lower().endswith((".yaml", ".yml")) and (
         location.startswith("hf://") or location.endswith(FILES) or not open_store(location).exists(CARD)
     ):
         raise InputError(

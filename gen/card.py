@@ -107,7 +107,9 @@ def _contents(location: str | None) -> str | None:
 
 def read_card(location: str) -> Card:
     """From a YAML file, or a folder that holds `model.yaml`. Relative locations in it start at its folder."""
-    store, key = open_file(location if location.endswith((".yaml", ".yml")) else f"{location.rstrip('/')}/{CARD}")
+    store, key = open_file(
+        location if location.lower().endswith((".yaml", ".yml")) else f"{location.rstrip('/')}/{CARD}"
+    )
     where = store.where(key)
     try:
         plain = yaml.safe_load(store.read(key))

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,13 +45,19 @@ def read_trials(location: str | Path) -> list[Trial]:
     except UnicodeDecodeError:
         raise InputError(f'{location} is not UTF-8 text\n  in a spreadsheet, save it as "CSV UTF-8"') from None
     trials, lines, spellings = [], dict[object, int](), dict[tuple[str, str], str]()
-    for line, row in (_json_rows if text.lstrip().startswith("{") else _csv_rows)(text, str(location)):
+    for line, row in (_json_rows if text.lstrip().startswith(("{", "[{", "[\n", "[\r")) else _csv_rows)(
+        text, str(location)
+    ):
         where = f"{location}, line {line}"
         trial = _trial(row, where, line)
         if (first := lines.setdefault((trial.policy, trial.task, trial.layout, trial.seed), line)) != line:
             raise InputError(f"{where} repeats line {first}: the same {'trial' if trial.layout else 'policy and task'}")
         for column, name in ("policy", trial.policy), ("task", trial.task):
-            if (other := spellings.setdefault((column, name.casefold()), name)) != name:
+            if (
+                other := spellings.setdefault(
+                    (column, unicodedata.normalize("NFKC", name).casefold().rstrip(".")), name
+                )
+            ) != name:
                 raise InputError(f'{where} has the {column} "{name}" and an earlier line "{other}": spell them alike')
         trials.append(trial)
     if not trials:
@@ -67,7 +74,7 @@ def _json_rows(text: str, location: str) -> Iterator[tuple[int, Row]]:
         if content.strip():
             row = from_json(content, f"{location}, line {line},")
             if not isinstance(row, dict):
-                raise InputError(f"{location}, line {line}, is not a JSON object")
+                raise InputError(f"{location}, line {line}, is not a JSON object: write one trial to a line")
             yield line, {_column(name): value for name, value in row.items()}
 
 
@@ -94,7 +101,8 @@ def _csv_rows(text: str, location: str) -> Iterator[tuple[int, Row]]:
 
 def _trial(row: Row, where: str, line: int) -> Trial:
     def text(column: str) -> str:
-        return "" if row.get(column) is None else str(row[column]).strip()
+        typed = "" if row.get(column) is None else str(row[column])
+        return unicodedata.normalize("NFC", typed).replace("\N{NO-BREAK SPACE}", " ").strip()
 
     def needed(column: str) -> str:
         if not text(column):
@@ -102,6 +110,8 @@ def _trial(row: Row, where: str, line: int) -> Trial:
         return text(column)
 
     def whole(column: str) -> int:
+        if re.fullmatch(r"\d(\.\d+)?[eE]\+?\d\d?", needed(column)) and float(text(column)).is_integer():
+            return int(float(text(column)))
         # 1.000 and 1,000 could each be one or a thousand.
         if not (number := re.fullmatch(r"(\d+)(?:[.,]00?)?", needed(column))):
             raise InputError(f'{where} has {column} "{text(column)}": write a whole number, with no separators')

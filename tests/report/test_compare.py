@@ -56,7 +56,7 @@ def test_the_overall_interval_covers_and_is_not_fooled_by_easy_tasks():
         TRIALS.replace(",1\n", ",TRUE\n").replace(",0\n", ", no\n"),
         "Results, week 3\n,,,,\n" + TRIALS.replace("policy,task", "Policy, TASK").replace("\nB2", "\n\n,,,,\nB2"),
         "\n".join(json.dumps(row | {"success": row["success"] == "1"}) for row in csv.DictReader(TRIALS.splitlines())),
-        "policy,task,successes,trials\nB0,open,1,2\nB2,open,2.0,2\n",
+        "policy,task,successes,trials\nB0,open,1,2\nB2,open\xa0,2.0,2E+00\n",
     ],
 )
 def test_files_as_people_save_them_give_the_same_result(tmp_path, text):
@@ -72,6 +72,7 @@ def test_files_as_people_save_them_give_the_same_result(tmp_path, text):
         (TRIALS + "B0,open,3,0,0.5\n", 'line 6 has success "0.5"'),
         (TRIALS + "B0,open,3,0,\n", "line 6 has no success"),
         (TRIALS + "b0,open,3,0,1\n", "spell them alike"),
+        (TRIALS + "B0,open.,3,0,1\n", "spell them alike"),
         (TRIALS + "B0,open, slowly,3,0,1\n", "more cells"),
         (TRIALS.encode("utf-16"), "UTF-8"),
         ("a,b\n1,2\n", "no header"),
