@@ -47,7 +47,7 @@ conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads
 	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
 
 bench: $(INSTALLED) $(TOOLS)/lerobot/installed ## every benchmark; about two hours on two cores
-	for name in sampler fast idm idm_scale rollouts gates datasets scale; do \
+	for name in sampler fast idm idm_scale rollouts gates datasets page scale; do \
 	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 WORK := models/sandbox

@@ -28,7 +28,7 @@ def read_picture(data: bytes, where: str) -> Frames:
 def write_picture(frame: Frames, extension: str = ".png") -> bytes:
     import imageio.v3 as imageio
 
-    return bytes(imageio.imwrite("<bytes>", frame, extension=extension))
+    return bytes(imageio.imwrite("<bytes>", frame, extension=extension, quality=92))
 
 
 def side_by_side(views: Views, most_height: int = 256) -> Frames:

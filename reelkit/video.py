@@ -19,6 +19,8 @@ from reelkit.episode import Frames, Video
 from reelkit.errors import InputError
 
 ENCODERS = {"h264": "libx264", "av1": "libsvtav1", "hevc": "libx265"}
+# SVT-AV1 ignores FFmpeg's thread count. One thread gives the same bytes for a third less CPU.
+_OWN_OPTIONS = {"av1": {"svtav1-params": "lp=1"}, "hevc": {"x265-params": "log-level=error:open-gop=0"}}
 _BT601 = 6  # FFmpeg's number for the SMPTE 170M matrix
 # FFmpeg's default conversion darkens a picture by a level or two at every pass.
 _EXACT = (
@@ -56,7 +58,7 @@ def encode(frames: Frames, fps: float, encoding: Encoding) -> bytes:
         raise InputError(f"{width}x{height} pictures cannot be stored as 4:2:0 video, which needs even sizes")
     options = {"crf": str(encoding.crf), "g": str(encoding.gop), "bf": "0"}
     options["preset"] = encoding.preset or ("12" if encoding.codec == "av1" else "veryfast")
-    options |= {"x265-params": "log-level=error:open-gop=0"} if encoding.codec == "hevc" else {}
+    options |= _OWN_OPTIONS.get(encoding.codec, {})
     file, convert = io.BytesIO(), VideoReformatter()
     with av.open(file, "w", format="mp4") as container:
         stream: Any = container.add_stream(ENCODERS[encoding.codec], rate(fps), options=options)

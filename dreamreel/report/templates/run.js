@@ -67,10 +67,14 @@ function watch({ preview, real, entry, frames, curves }, joins) {
     requestAnimationFrame(follow);
   }
   requestAnimationFrame(follow);
-  if (theirs) theirs.video.controls = false;
+  // The browser's own controls would cover these small pictures.
+  for (const one of [mine, theirs]) if (one) one.video.controls = false;
+  const toggle = make("button", { style: "width: 5em" }, "Play");
+  toggle.onclick = mine.video.onclick = () => mine.video.paused ? mine.video.play() : mine.video.pause();
+  mine.video.onplay = mine.video.onpause = () => toggle.textContent = mine.video.paused ? "Play" : "Pause";
   return [
     make("div", { class: "grid", style: "--least: 420px" }, mine.figure, theirs && theirs.figure),
-    make("div", { class: "timeline" }, slider, marks),
+    make("div", { class: "row" }, toggle, make("div", { class: "timeline" }, slider, marks)),
     make("div", { class: "grid", style: "--least: 140px" }, plots.map(one => one.figure)),
   ];
 }
