@@ -8,6 +8,7 @@ import argparse
 import json
 import math
 import time
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -85,9 +86,9 @@ def contenders(family, size, width, height, tight):
     with torch.device(DEVICE):
         pipeline = random_cosmos.cast(random_cosmos.pipeline(family, size), DEVICE, precision(DEVICE))
     card = random_cosmos.card(family, width=width, height=height, frames=FRAMES, steps=STEPS, negative_prompt=NEGATIVE)
-    encoder = pipeline.text_encoder
+    encoder, vae = pipeline.text_encoder, deepcopy(pipeline.vae)  # stock keeps its own, untouched
     exact = from_pipeline(card, pipeline, "exact", [PROMPT], DEVICE)
-    pipeline.text_encoder = encoder
+    pipeline.text_encoder, pipeline.vae = encoder, vae
     start = np.random.default_rng(0).integers(256, size=(1, max(height, tight[1]), width, 3), dtype=np.uint8)
 
     def stock(steps):

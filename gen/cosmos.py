@@ -16,7 +16,7 @@ from gen.guardrail import Guardrail
 from gen.model import LatentModel
 from gen.network import Network
 from gen.sampler import Karras, Scheduled, Solver, fast
-from gen.wan import WanCodec
+from gen.wan import WanCodec, quickened
 from reelkit.errors import InputError
 
 PIPELINES = {
@@ -105,7 +105,7 @@ def from_pipeline(card: Card, pipeline: Any, sampler: str, prompts: Iterable[str
     return LatentModel(
         card=card,
         network=Network(pipeline.transformer.to(device)),
-        codec=WanCodec(pipeline.vae.to(device)),
+        codec=WanCodec(quickened(pipeline.vae.to(device))),
         solver=fast(card.steps) if sampler == "fast" else solver,
         texts=texts,
         negative=texts[negative],

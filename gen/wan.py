@@ -3,7 +3,28 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from diffusers.models.autoencoders.autoencoder_kl_wan import WanRMS_norm
+from torch import Tensor, nn
+
+
+class _ChannelNorm(nn.Module):
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        self.stock = stock
+
+    def forward(self, x: Tensor) -> Tensor:
+        length = x.square().sum(dim=1, keepdim=True).sqrt().clamp(min=1e-12)
+        normed: Tensor = x * (self.stock.scale / length) * self.stock.gamma + self.stock.bias
+        return normed
+
+
+def quickened(vae: Any) -> Any:
+    """The same VAE, changed in place. On a CPU, torch's own norm across channels is far slower than a plain sum."""
+    if vae.device.type == "cpu" and vae.dtype == torch.float32:
+        for name, module in list(vae.named_modules()):
+            if isinstance(module, WanRMS_norm) and module.channel_first:
+                vae.set_submodule(name, _ChannelNorm(module))
+    return vae
 
 
 class WanCodec:
