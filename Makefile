@@ -46,7 +46,7 @@ $(TOOLS)/lerobot/installed:
 conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads our datasets and trains on them
 	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
 
-bench: $(INSTALLED) $(TOOLS)/lerobot/installed ## every benchmark; about two hours on two cores
+bench: $(INSTALLED) $(TOOLS)/lerobot/installed ## every benchmark in docs/performance.md
 	for name in sampler fast idm idm_scale rollouts gates datasets page scale; do \
 	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
 

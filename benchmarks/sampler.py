@@ -121,7 +121,7 @@ def contenders(family, size, width, height, tight):
 
 
 def measure(family):
-    # Tight tiling keeps 59% of the tokens at real size; 64x32 and 48x48 are the nearest that 64x64 allows.
+    # Tight tiling keeps 59% of the tokens at real size, and 48x48 keeps 56% of 64x64's.
     size, width, height, tight = (
         (random_cosmos.REAL_2B, 768, 432, (768, 256)) if ON_GPU else (random_cosmos.SMALL, 64, 64, (48, 48))
     )

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from reelkit.episode import Video
 from reelkit.video import Clip, Encoding, Joined, encode, rate
+
+SECOND_PASS_CRF = 14  # for video that has been compressed once already
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,20 @@ def pack(video: Video, fps: float, encoding: Encoding) -> Packed:
     else:
         clips = [_copyable(video, len(video), fps, encoding, joining=False)]
     index = clips[0].reel.index
-    mixed = len({clip.reel.index.extradata for clip in clips}) > 1
-    if mixed and (index.codec == "hevc" or len({clip.reel.index.pixels for clip in clips}) > 1):
-        return pack(Clip.of(encode(video.read(), fps, encoding), len(video)), fps, encoding)
+    # Each AV1 keyframe carries its encoder's settings. Other codecs keep one set for a whole file, and a decoder
+    # that seeks would apply it to the wrong half.
+    settings = {(c.reel.index.pixels, index.codec == "av1" or c.reel.index.extradata) for c in clips}
+    if len(settings) > 1:
+        finer = replace(encoding, crf=min(encoding.crf, SECOND_PASS_CRF))
+        return pack(Clip.of(encode(video.read(), fps, finer), len(video)), fps, encoding)
 
     packets: list[tuple[bytes, int, bool]] = []
     for clip in clips:
-        # Where encoders differ, each keyframe must carry its own settings. AV1's always do.
-        settings = _parameter_sets(clip.reel.index.extradata) if mixed and index.codec == "h264" else b""
         offset = len(packets)
-        packets += [(settings * key + data, offset + number, key) for data, number, key in _packets(clip)]
+        packets += [(data, offset + number, key) for data, number, key in _packets(clip)]
     delay = max(position - number for position, (_, number, _) in enumerate(packets))
     delay = max(delay, 2) if delay else 0
-    return Packed(clips, packets, delay, (index.codec, index.pixels, index.size, mixed or index.extradata, delay))
+    return Packed(clips, packets, delay, (index.codec, index.pixels, index.size, index.extradata, delay))
 
 
 def _copyable(video: Video, length: int, fps: float, encoding: Encoding, joining: bool) -> Clip:
@@ -71,18 +74,6 @@ def _packets(clip: Clip) -> Iterator[tuple[bytes, int, bool]]:
         packets = islice(dropwhile(lambda packet: packet.pts != stamp, container.demux(stream)), len(clip))
         for packet, number in zip(packets, _stored_order(clip).tolist(), strict=True):
             yield bytes(packet), number, packet.is_keyframe
-
-
-def _parameter_sets(avcc: bytes) -> bytes:
-    """The SPS and PPS units in H.264's mp4 header, framed as they would be inside a packet."""
-    units, at = b"", 5
-    for mask in 0x1F, 0xFF:
-        count, at = avcc[at] & mask, at + 1
-        for _ in range(count):
-            size = int.from_bytes(avcc[at : at + 2])
-            units += size.to_bytes((avcc[4] & 3) + 1) + avcc[at + 2 : at + 2 + size]
-            at += 2 + size
-    return units
 
 
 class Splicer:

@@ -56,13 +56,22 @@ def test_a_join_has_no_doubled_or_missing_frame(kind, cut):
     assert numbers(joined.read([cut + 3])) == [expected[cut + 3]]
 
 
+GRAIN = np.random.default_rng(0).integers(256, size=(11, 64, 64, 3), dtype=np.uint8)
+
+
 @pytest.mark.parametrize("codec", ["h264", "av1"])
-def test_clips_from_different_encoder_settings_join_without_loss(codec):
-    grain = np.random.default_rng(0).integers(256, size=(11, 64, 64, 3), dtype=np.uint8)
-    first = foreign(grain, {"h264": "libx264", "av1": "libsvtav1"}[codec], g="2", bf="0", crf="30")
-    second = Clip.of(encode(grain, 20, Encoding(codec)), 11)
+def test_clips_that_can_be_copied_join_without_loss(codec):
+    second = Clip.of(encode(GRAIN, 20, Encoding(codec)), 11)
+    first = foreign(GRAIN, "libsvtav1", g="2", crf="30") if codec == "av1" else second
     joined = Clip.of(to_mp4(pack(Joined(first, 7, second), 20, Encoding(codec)), 20), 18)
     assert np.array_equal(joined.read(), np.concatenate([first.read()[:7], second.read()]))
+
+
+def test_a_join_of_unlike_h264_does_not_spoil_its_neighbours_in_a_file():
+    first, second = (Clip.of(encode(FRAMES[:8], 20, Encoding(crf=crf)), 8) for crf in (30, 18))
+    joined = Clip.of(to_mp4(pack(Joined(first, 4, second), 20, Encoding(crf=30)), 20), 12)
+    assert [frame for _, frame, _ in numbers(joined.read())] == [*range(4), *range(8)]
+    assert pack(joined, 20, Encoding()).fits != pack(first, 20, Encoding()).fits
 
 
 def test_copied_b_frames_keep_their_order_at_a_new_rate():
