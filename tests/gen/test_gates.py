@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from benchmarks.gates import planted
+from dreamreel.locations import find_card, find_dataset
+from gen.ending import Ending
+from gen.gates import MARGINS, look_at
+from reelkit.limits import beyond, gate_of, limits_from
+
+
+@pytest.mark.parametrize(
+    ("fault", "gate"),
+    [("15 levels of drift", "colour"), ("10 frames skipped", "jump"), ("noise of 20 levels", "noise")],
+)
+def test_a_planted_fault_is_named_by_its_gate(real, fault, gate):
+    tiling = find_card("sandbox").tiling
+    videos = [tiling.join(episode.views(range(60))) for episode in find_dataset(real).episodes]
+    limits = limits_from(
+        (look_at(v[at : at + 33], v[:1], tiling).measures for v in videos for at in (5, 20)), MARGINS, 1
+    )
+    first, chunk, later = videos[0][:1], videos[0][10:43], videos[0][20:53]
+    spoiled = planted(chunk, later, 64, np.random.default_rng(0))[fault]
+    assert not beyond(look_at(chunk, first, tiling).measures, limits)
+    assert gate in map(gate_of, beyond(look_at(spoiled, first, tiling).measures, limits))
+
+
+def test_a_measure_that_never_varies_in_real_clips_still_gets_a_margin():
+    assert not beyond({"colour/left": 2}, limits_from([{"colour/left": 0}] * 48, MARGINS, 1))
+
+
+def test_only_an_idle_tail_is_trimmed():
+    ending = Ending(still=1, rest=6)
+    assert ending.frames_to_keep([5] * 10 + [0] * 12 + [5] * 10) is None
+    assert ending.frames_to_keep([5] * 10 + [0] * 12 + [5] * 10 + [0] * 30) == 32 + 6
