@@ -20,6 +20,8 @@ def without_ray(monkeypatch):
         def warm_up(self):
             pass
 
+        release_gpus = warm_up
+
         def offer(self, job, key, alone=False):
             self.queue.append((job, key))
             return True

@@ -93,6 +93,7 @@ class Driver:
         for _ in self.stories * 3:
             self._calibrate()
             self._generate_and_label()
+            self.pool.release_gpus()
             done = [story for story in self.stories if story.outcome == "done"]
             if not self.request.config.reaches("export"):
                 return None
@@ -100,7 +101,7 @@ class Driver:
                 raise WorkError(self._why(self.stories))
             try:
                 episodes, self.audit = gather(self.plan, done)
-                return export(self.plan, done, episodes, self.audit)
+                return export(self.plan, done, episodes, self.audit, self.pool, self.ledger)
             except DamagedError as error:
                 say(f"{error} is damaged, and is being made again")
                 self.ledger.forget(error.args[0])

@@ -29,7 +29,7 @@ class LabelRollout:
     frames: int  # how many of theirs to keep
     keep: bool  # false where only the measures are wanted
     real: tuple[int, int] | None  # the episode and frame that it starts from
-    start_state: tuple[float, ...] | None = None  # there; the driver looks it up
+    start_state: tuple[float, ...] | None = None  # the driver looks it up there, unless the entry states it
 
 
 @dataclass(frozen=True)
@@ -41,4 +41,15 @@ class Relabel:
     start_state: tuple[float, ...] | None
 
 
-Job = MakeChunk | Survey | LabelRollout | Relabel
+@dataclass(frozen=True)
+class JoinVideos:
+    """One shard of an export."""
+
+    slot: str
+    dataset: str  # its folder
+    shard: int
+    first: int  # the number of its first episode
+    videos: tuple[str, ...]  # a parcel for each episode
+
+
+Job = MakeChunk | Survey | LabelRollout | Relabel | JoinVideos

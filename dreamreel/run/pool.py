@@ -113,6 +113,13 @@ class Pool:
         self.needed = {role.name: time.monotonic() for role in self.roles}
         self._grow()
 
+    def release_gpus(self) -> None:
+        """For when no job is running. A role starts again if it is offered one."""
+        for actor in [actor for actor in self.actors if actor.role.gpus]:
+            ray.kill(actor.handle)
+            self.actors.remove(actor)
+            self.needed.pop(actor.role.name, None)
+
     def offer(self, job: Job, key: str, alone: bool = False) -> bool:
         """False if no actor can take it now."""
         role = next(role for role in self.roles if isinstance(job, role.takes))

@@ -96,10 +96,13 @@ class Ledger:
         slot, _, serial = key.removesuffix(".json").rpartition(".")
         self._serials[slot], self._records[slot] = int(serial), record
 
+    def reopen(self, slot: str) -> None:
+        self._records[slot] = None
+
     def forget(self, damaged: str) -> None:
         """Whatever rests on this key is no longer done."""
         if damaged.endswith(".json"):
             self.add(damaged, None)
         for slot, record in self._records.items():
             if record and damaged in record.media.values():
-                self._records[slot] = None
+                self.reopen(slot)

@@ -20,6 +20,9 @@ INFO = "meta/info.json"  # written last: a dataset without it is not there yet
 NOTES = "meta/dreamreel.json"
 MODALITY = "meta/modality.json"
 UNFINISHED = "meta/unfinished"
+V30_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+V21_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+FILES_PER_FOLDER, VIDEO_FILE_MB = 1000, 200
 
 Feature = dict[str, Any]
 
@@ -82,6 +85,12 @@ class Template:
         """Without the other extra columns: data that is missing is absent, never zeros."""
         dropped = set(self.extras) - set(extras)
         return replace(self, features={key: f for key, f in self.features.items() if key not in dropped})
+
+
+def place(number: int) -> dict[str, int]:
+    """Where v3.0 keeps the nth file of a kind."""
+    folder, file = divmod(number, FILES_PER_FOLDER)
+    return {"chunk_index": folder, "file_index": file}
 
 
 def is_camera(feature: Mapping[str, Any]) -> bool:

@@ -15,7 +15,6 @@ from PIL import Image
 from dreamreel.curate.convert import convert
 from dreamreel.curate.inspect import inspect
 from reelkit.errors import InputError
-from reelkit.lerobot import writer
 from reelkit.lerobot.reader import open_dataset
 from reelkit.video import Decoded, Encoding, encode
 from tests.factories import CAMERAS, contents, dataset, edit_json, edit_rows, episode, files, numbered, template, write
@@ -42,8 +41,9 @@ def test_what_is_written_is_read_back(lengths, fps, version):
 
 def test_pointers_follow_the_files_when_they_roll_over(tmp_path, monkeypatch):
     expected = contents(dataset(tmp_path / "one"))
-    for name, value in {"DATA_FILE_MB": 1e-4, "VIDEO_FILE_MB": 1e-4, "FILES_PER_FOLDER": 2}.items():
-        monkeypatch.setattr(writer, name, value)
+    limits = {"contents.DATA_FILE_MB": 1e-4, "films.VIDEO_FILE_MB": 1e-4, "layout.FILES_PER_FOLDER": 2}
+    for name, value in limits.items():
+        monkeypatch.setattr(f"reelkit.lerobot.{name}", value)
     assert contents(dataset(tmp_path / "many")) == expected
     assert (tmp_path / "many" / LEFT / "chunk-001/file-000.mp4").exists()
     assert inspect(tmp_path / "many").faults == []

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 from dreamreel.config import RunConfig
+from dreamreel.curate.inspect import inspect
 from dreamreel.locations import find_card, find_dataset, find_idm
 from dreamreel.run.driver import plan, run
 from dreamreel.run.entries import draw
-from dreamreel.run.jobs import LabelRollout, MakeChunk
+from dreamreel.run.jobs import JoinVideos, LabelRollout, MakeChunk
 from dreamreel.run.status import status
 from dreamreel.sandbox.replay import replay
 from gen.load import load_model
 from reelkit.errors import InputError, WorkError
-from reelkit.pictures import write_picture
+from reelkit.pictures import side_by_side, write_picture
 from tests.factories import files
 
 
@@ -72,7 +73,7 @@ def test_more_chunks_and_entries_extend_a_run_and_a_new_idm_only_relabels(config
     (other / "idm.safetensors").write_bytes(weights)
     inline.clear()
     relabelled = run(replace(config, idm=str(other)))
-    assert [type(job) for job in inline] == [LabelRollout] * 2
+    assert [type(job) for job in inline] == [LabelRollout, LabelRollout, JoinVideos]
     assert relabelled.dataset != first.dataset and files(first.dataset) == kept
     inline.clear()
     assert run(replace(config, sampler="fast")).dataset != first.dataset and chunks(inline) == 6
@@ -89,6 +90,22 @@ def test_what_is_damaged_is_made_again_and_the_result_is_the_same(config, inline
     victim.write_bytes(victim.read_bytes()[:50])
     inline.clear()
     assert files(run(config).dataset) == expected and chunks(inline) <= 3
+
+
+def test_an_export_goes_on_from_the_shards_that_are_whole(config, inline, monkeypatch, tmp_path):
+    config = replace(config, entries=5, chunks=1, force=True)
+    whole = find_dataset(run(replace(config, out=str(tmp_path / "one-shard"))).dataset)
+    monkeypatch.setattr("dreamreel.run.export.VIDEO_FILE_SECONDS", 4)  # two episodes
+    folder = Path(run(config).dataset)
+    expected, shards = files(folder), find_dataset(folder)
+    assert (shards.fingerprint, inspect(folder).faults) == (whole.fingerprint, [])
+    for one, other in zip(shards.episodes, whole.episodes, strict=True):
+        assert np.array_equal(side_by_side(one.views()), side_by_side(other.views()))
+
+    (folder / "meta/info.json").unlink()
+    next(folder.glob("videos/*/chunk-001/*")).write_bytes(b"cut short")
+    inline.clear()
+    assert files(run(config).dataset) == expected and [job.shard for job in inline] == [1]
 
 
 def test_a_bad_chunk_is_tried_again_and_kept_with_its_reason(config):
