@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from gen.chain import check_context
 from reelkit.errors import InputError, choices
-from reelkit.plain import build
+from reelkit.plain import build, is_yaml
 from reelkit.store import open_file
 
 T = TypeVar("T", "RunConfig", "IdmConfig", "FinetuneConfig")
@@ -122,7 +122,7 @@ def _read(source: str) -> dict[str, Any]:
     from omegaconf.errors import OmegaConfBaseException
 
     presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
-    if source not in presets and not source.lower().endswith((".yaml", ".yml")):
+    if source not in presets and not is_yaml(source):
         raise InputError(f"{source} is neither a preset nor a .yaml file: {choices(source, presets)}")
     store, key = open_file(presets.get(source, source))
     try:

@@ -8,7 +8,7 @@ from gen.card import CARD, FILES, Card, read_card
 from idm.card import IdmCard, read_idm_card
 from reelkit.errors import InputError, choices
 from reelkit.lerobot.reader import Dataset, open_dataset
-from reelkit.plain import from_json
+from reelkit.plain import from_json, is_yaml
 from reelkit.schema import Schema
 from reelkit.store import Store, open_store
 
@@ -30,7 +30,7 @@ def find_card(name: str | Path) -> Card:
     published = {path.stem: path for path in sorted((PRESETS / "models").glob("*.yaml"))}
     known = {"sandbox": sandbox.WEIGHTS / "model", **published}
     location = str(known.get(str(name), name))
-    if not location.lower().endswith((".yaml", ".yml")) and (
+    if not is_yaml(location) and (
         location.startswith("hf://") or location.endswith(FILES) or not open_store(location).exists(CARD)
     ):
         raise InputError(

@@ -8,7 +8,7 @@ import yaml
 
 from gen.tiling import Grid, Tiling, arrange
 from reelkit.errors import InputError, choices
-from reelkit.plain import build, digest, from_json, require_format, to_json
+from reelkit.plain import build, digest, from_json, is_yaml, require_format, to_json
 from reelkit.schema import Schema
 from reelkit.store import open_file, open_store
 
@@ -107,9 +107,7 @@ def _contents(location: str | None) -> str | None:
 
 def read_card(location: str) -> Card:
     """From a YAML file, or a folder that holds `model.yaml`. Relative locations in it start at its folder."""
-    store, key = open_file(
-        location if location.lower().endswith((".yaml", ".yml")) else f"{location.rstrip('/')}/{CARD}"
-    )
+    store, key = open_file(location if is_yaml(location) else f"{location.rstrip('/')}/{CARD}")
     where = store.where(key)
     try:
         plain = yaml.safe_load(store.read(key))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gen.gates import distance, thumbnails
 from gen.tiling import Tiling
-from reelkit.episode import Episode, Frames, Views
+from reelkit.episode import Episode, Floats, Frames, Views
 from reelkit.parallel import ahead
 from reelkit.plain import digest
 
@@ -31,16 +31,22 @@ def collect_milestones(episodes: Sequence[Episode], tiling: Tiling) -> Views:
     return {task: np.stack(list(ahead(small, some[:EPISODES_PER_TASK]))) for task, some in by_task.items()}
 
 
-def progress(milestones: Views, task: str, frame: Views) -> float:
-    """How far along the real frames most like this one are, from 0 to 1. An unknown task is compared with all."""
-    known = milestones.get(digest(task))
-    real = (np.concatenate(list(milestones.values())) if known is None else known).astype(np.float32)
-    # Counted in movement, not in time, so that an idle ending is all the way along.
-    moved = distance(real[:, 1:], real[:, :-1]).sum(axis=2).cumsum(axis=1)
-    along = np.pad(moved / (moved[:, -1:] + 1e-6), ((0, 0), (1, 0)))
-    apart = distance(real, thumbnails(frame)).sum(axis=2)
-    closest = np.argsort(apart.min(axis=1))[:5]
-    return float(np.median(along[closest, apart[closest].argmin(axis=1)]))
+class Milestones:
+    def __init__(self, collected: Views) -> None:
+        self.real, self.along = collected, {task: _along(real) for task, real in collected.items()}
+
+    def progress(self, task: str, frame: Views) -> float:
+        """How far along the real frames most like this one are, from 0 to 1. An unknown task is compared with all."""
+        tasks, seen = [digest(task)] if digest(task) in self.real else list(self.real), thumbnails(frame)
+        apart = np.stack([distance(episode, seen).sum(axis=1) for name in tasks for episode in self.real[name]])
+        along, closest = np.concatenate([self.along[name] for name in tasks]), np.argsort(apart.min(axis=1))[:5]
+        return float(np.median(along[closest, apart[closest].argmin(axis=1)]))
+
+
+def _along(real: Frames) -> Floats:
+    """Counted in movement, not in time, so that an idle ending is all the way along."""
+    moved = distance(real[:, 1:], real[:, :-1].astype(np.float32)).sum(axis=2).cumsum(axis=1)
+    return np.asarray(np.pad(moved / (moved[:, -1:] + 1e-6), ((0, 0), (1, 0))))
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def thumbnails(views: Views) -> Floats:
     return np.stack([resize(views[key], THUMBNAIL, THUMBNAIL) for key in sorted(views)], axis=1).astype(np.float32)
 
 
-def distance(a: Floats, b: Floats) -> Floats:
+def distance(a: Floats | Frames, b: Floats) -> Floats:
     """Between thumbnails, for each camera, in grey levels."""
     return np.asarray(np.sqrt(np.square(a - b).mean(axis=(-3, -2, -1))))
 

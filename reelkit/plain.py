@@ -20,6 +20,10 @@ def to_json(value: object, indent: int | None = None) -> bytes:
     return json.dumps(value, default=_plain, indent=indent, ensure_ascii=False).encode() + b"\n"
 
 
+def is_yaml(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml"))
+
+
 def from_json(data: bytes | str, where: str) -> Any:
     try:
         return json.loads(data)

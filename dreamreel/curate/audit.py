@@ -90,10 +90,11 @@ def audit_episodes(episodes: Sequence[Episode], schema: Schema, real: Dataset) -
 
     rows = [row for v in comparable for row in _rows(v, values[v], real, len(judged), gains if v == "action" else {})]
     findings = [*_schema(schema, real), *(_not_finite(v) for v in values if not np.isfinite(values[v]).all())]
+    problems = [(row.problem, f"{row.vector} {row.name}") for row in rows]
+    # A vector of another width has no rows, but it shows at any width that nothing in it varies.
+    problems += [("dead", f"all of the {v}") for v in values if v not in comparable and not np.ptp(values[v], 0).any()]
     for check, problem in _PROBLEMS.items():
-        names = [f"{row.vector} {row.name}" for row in rows if row.problem == check]
-        if check == "dead":  # which shows at any width
-            names += [f"all of the {v}" for v in values if v not in comparable and not np.ptp(values[v], axis=0).any()]
+        names = [name for found, name in problems if found == check]
         findings.append(Finding(check, "FAIL" if names else "ok", f"{problem}: {_some(names)}" if names else ""))
     if state_moves and "action" in comparable:
         findings += _inverted_grippers(values["state"], values["action"], real)

@@ -14,10 +14,10 @@ from dreamreel.run.records import Record, put_media
 from dreamreel.run.request import REQUEST
 from gen.card import Card
 from gen.chain import BlockedError, NotFiniteError, WorldModel, next_chunk
-from gen.ending import NEARLY_THERE, progress
+from gen.ending import NEARLY_THERE, Milestones
 from gen.gates import look_at
 from gen.load import enough_memory
-from reelkit.episode import Frames, Views
+from reelkit.episode import Frames
 from reelkit.video import Encoding, encode
 
 LoadModel = Callable[[Card, str, Sequence[str], str], WorldModel]
@@ -42,8 +42,8 @@ class Generator:
         self.turn = Lock()  # one job has the model while the other encodes and uploads
 
     @cached_property
-    def milestones(self) -> Views:
-        return open_parcel(self.store, self.milestones_key)
+    def milestones(self) -> Milestones:
+        return Milestones(open_parcel(self.store, self.milestones_key))
 
     def do(self, job: Job) -> Record:
         assert isinstance(job, MakeChunk | Survey)
@@ -68,7 +68,7 @@ class Generator:
             frames=len(chunk.frames),
             measures=look.measures,
             motion=look.motion,
-            along=round(progress(milestones, job.task, self.card.tiling.tiles(chunk.frames[-1:])), 3),
+            along=round(milestones.progress(job.task, self.card.tiling.tiles(chunk.frames[-1:])), 3),
             seed=job.seed,
             seconds=seconds,
             size=len(video) + len(tail),

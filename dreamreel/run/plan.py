@@ -125,12 +125,13 @@ class Cost:
     spare_gpu_hours: float
     gigabytes: float
     basis: str
+    device: str  # what the hours are of: GPU or CPU
 
     def __str__(self) -> str:
-        unit = "CPU" if "on a CPU" in self.basis else "GPU"
+        size = f"{self.gigabytes:,.1f} GB" if self.gigabytes >= 1 else f"{max(1, round(self.gigabytes * 1000))} MB"
         return (
             f"{self.entries:,} entries, at most {self.chunks:,} chunks: "
-            f"{self.gpu_hours:.3g} {unit} hours and {self.gigabytes:.2g} GB\n"
+            f"{duration(max(1, self.gpu_hours * 3600))} of {self.device} time, and {size}\n"
             f"retries may add at most {self.spare_chunks:,} chunks, or {duration(self.spare_gpu_hours * 3600)}\n"
             f"{self.seconds_per_chunk:.3g} s a chunk, {self.basis}"
         )
@@ -147,15 +148,15 @@ def cost_of(plan: Plan) -> Cost:
                 f"the pilot at {config.pilot} used another model or sampler, so its pace says nothing here"
             )
         seconds, size = pilot.seconds_per_chunk, pilot.bytes_per_chunk
-        basis = f"measured in {config.pilot}, on a {'GPU' if pilot.device == 'cuda' else 'CPU'}"
+        device = "GPU" if pilot.device == "cuda" else "CPU"
+        basis = f"measured in {config.pilot}, on a {device}"
     else:
         pixels = card.frames * card.width * card.height
         # NVIDIA publishes 50 s for 2B and 176 s for 14B, for 93 frames of 768x432 on an H200.
         published = (176 if "14B" in card.weights else 50) * pixels / (93 * 768 * 432)
         tiny = card.family == "miniature"
-        seconds, size = 0.1 if tiny else published, pixels * 0.35
+        seconds, size, device = 0.1 if tiny else published, pixels * 0.35, "CPU" if tiny else "GPU"
         basis = f"an estimate {'on a CPU' if tiny else 'from the speeds that NVIDIA publishes'}; pilot=RUN measures it"
     chunks, spare = entries * config.chunks, entries * config.spare_chunks
-    return Cost(
-        entries, chunks, spare, seconds, chunks * seconds / 3600, spare * seconds / 3600, chunks * size / 1e9, basis
-    )
+    hours = chunks * seconds / 3600, spare * seconds / 3600
+    return Cost(entries, chunks, spare, seconds, *hours, chunks * size / 1e9, basis, device)
