@@ -20,6 +20,7 @@ class Item:
     heldout_ep_idx: int | None = None
     init_frame: int | None = None
     seed: int | None = None
+    start_state: tuple[float, ...] | None = None  # the robot's, in the start picture
 
 
 def read_batch(location: str | Path, real: Dataset) -> list[Item]:
@@ -45,6 +46,11 @@ def read_batch(location: str | Path, real: Dataset) -> list[Item]:
                 f"{where} starts at frame {item.init_frame} of episode {item.heldout_ep_idx}, "
                 f"but {real.location} has {has}"
             )
+        if (state := item.start_state) is not None:
+            if item.heldout_ep_idx is not None:
+                raise InputError(f"{where} starts in a real episode, whose state is known: leave out start_state")
+            if len(state) != len(real.schema.state) or not np.isfinite(state).all():
+                raise InputError(f"the start_state of {where} must be {len(real.schema.state)} finite numbers")
         items.append(item)
     return items
 

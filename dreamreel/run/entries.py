@@ -31,10 +31,12 @@ class Entry:
     start_frame: int = 0
     picture: str | None = None  # where the start picture is, for an entry with no real episode
     picture_id: str | None = None
+    start_state: tuple[float, ...] | None = None  # in that picture, if known
 
     @cached_property
     def id(self) -> str:
-        return digest(self.task, self.prompt, self.seed, self.episode, self.start_frame, self.picture_id)
+        start = self.episode, self.start_frame, self.picture_id, *(self.start_state or ())
+        return digest(self.task, self.prompt, self.seed, *start)
 
 
 def make_entries(config: RunConfig, dataset: Dataset, card: Card) -> list[Entry]:
@@ -92,7 +94,7 @@ def _from_item(item: Item, number: int, config: RunConfig, dataset: Dataset, car
     entry = Entry(task, card.prompt(task if card.prompts else item.prompt), seed, picture=picture)
     store, key = open_file(picture)
     _start_picture(picture, card, dataset)
-    return replace(entry, picture_id=digest(store.read(key)))
+    return replace(entry, picture_id=digest(store.read(key)), start_state=item.start_state)
 
 
 def start_of(entry: Entry, dataset: Dataset, card: Card, context: int) -> Views:

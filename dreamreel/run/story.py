@@ -3,7 +3,7 @@
 Nothing here depends on the order in which work finished, so any number of workers and crashes give one result.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Literal
 
@@ -77,6 +77,7 @@ class Narrator:
         if not self.config.gates or not self.config.reaches("label"):
             return [survey], None
         job = self._labelling(f"real-{episode}", survey.media["start"], [survey], survey.frames, (episode, start_frame))
+        job = replace(job, keep=False)
         labels = self.ledger.get(job.slot)
         return ([survey, labels], None) if labels else ([survey], job)
 
@@ -93,7 +94,7 @@ class Narrator:
                 real = None if entry.episode is None else (entry.episode, entry.start_frame)
                 job = self._labelling(entry.id, self.request.start_key(entry), story.chain, kept, real)
                 if (labels := self.ledger.get(job.slot)) is None:
-                    story.job = job
+                    story.job = replace(job, start_state=entry.start_state)
                     break
                 story.attempts.append(Attempt(take, None, labels, beyond(labels.measures, self.limits)))
                 if not story.attempts[-1].faults:
@@ -154,4 +155,4 @@ class Narrator:
     ) -> LabelRollout:
         videos = tuple(chunk.media["video"] for chunk in chain)
         slot = f"{self.request.labels}/{name}-{digest(videos, frames)}"
-        return LabelRollout(slot, start, videos, frames, keep=not name.startswith("real-"), real=real)
+        return LabelRollout(slot, start, videos, frames, keep=True, real=real)
