@@ -1,8 +1,21 @@
-"""Making real video look generated: softer, off in colour, noisier, and at another pace."""
+"""Making real video look generated: softer, off in colour, noisier, elsewhere in the frame, and at another pace."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+SHIFT, ZOOM, TURN = 0.1, 0.15, 0.2  # the most: of the width, of the size, and in radians
+
+
+def reframe(pairs: Tensor, strength: float) -> Tensor:
+    """[2N, views, H, W, 3]. Each view is moved, scaled and turned, alike in frames n and N + n."""
+    views = pairs.flatten(0, 1).permute(0, 3, 1, 2)
+    x, y, zoom, turn = strength * (2 * torch.rand(4, len(views) // 2, device=pairs.device).repeat(1, 2) - 1)
+    cos, sin = (1 + ZOOM * zoom) * (TURN * turn).cos(), (1 + ZOOM * zoom) * (TURN * turn).sin()
+    matrices = torch.stack([cos, sin, 2 * SHIFT * x, -sin, cos, 2 * SHIFT * y], dim=1).view(-1, 2, 3)
+    grid = functional.affine_grid(matrices, list(views.shape), align_corners=False)
+    moved = functional.grid_sample(views, grid, padding_mode="border", align_corners=False)
+    return moved.permute(0, 2, 3, 1).contiguous().view_as(pairs)
 
 
 def degrade(pixels: Tensor, whole: bool = False) -> Tensor:

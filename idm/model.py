@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.ndimage import median_filter
 from torch import Tensor, nn
 
 from idm.card import CARD, WEIGHTS, IdmCard, read_idm_card
@@ -20,6 +21,7 @@ from reelkit.weights import load_safetensors, to_safetensors
 
 BATCH = 64  # frames read at a time
 MEMORY = 64  # frames over which the fading of an error is measured
+MOMENT = 2  # frames; a steady dimension that switches back this soon has only flickered
 CORRECTION = 0.2  # the timeline only touches up what a single frame can tell
 
 
@@ -122,6 +124,8 @@ class Idm(nn.Module):
         values, uncertainty = self.standardised(self.read(parts))
         labels = np.tile([dimension.low for dimension in self.dimensions], (len(values), 1))
         labels[:, self.live] = (values * self.scale + self.centre).cpu().numpy()
+        steady = list(self.card.steady)
+        labels[:, steady] = median_filter(labels[:, steady], (2 * MOMENT + 1, 1), mode="mirror")
         state, action = np.hsplit(labels, [len(self.card.schema.state)])
         if start_state is None:
             return Labels(state, action, uncertainty.cpu().numpy())

@@ -10,6 +10,7 @@ from reelkit.lerobot.reader import Dataset, fingerprint
 from reelkit.schema import of_kind
 
 MOST_HELD_OUT = 60  # episodes, for each of the two purposes
+FEW = 20  # episodes; below this each counts for so much that the same ones serve both
 
 
 @dataclass(frozen=True)
@@ -44,4 +45,6 @@ def split_episodes(dataset: Dataset, seed: int) -> Split:
     if len(shuffled) == 2:
         return Split(shuffled[:1], shuffled[:1], shuffled[1:])
     held = min(max(1, round(len(shuffled) / 10)), MOST_HELD_OUT)
+    if len(shuffled) < FEW:
+        return Split(shuffled[held:], shuffled[:held], shuffled[:held])
     return Split(shuffled[2 * held :], shuffled[held : 2 * held], shuffled[:held])

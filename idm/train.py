@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from idm.augment import at_pace, degrade
+from idm.augment import at_pace, degrade, reframe
 from idm.calibrate import calibrate
 from idm.card import IdmCard
-from idm.model import BATCH, Idm, backbone
+from idm.model import BATCH, MOMENT, Idm, backbone
 from idm.split import Split
 from reelkit.episode import Episode, Frames, Views, in_parts
 from reelkit.hub import download
@@ -19,7 +19,7 @@ from reelkit.lerobot.reader import fingerprint
 from reelkit.motion import Motion
 from reelkit.parallel import ahead
 from reelkit.progress import track
-from reelkit.schema import Schema
+from reelkit.schema import Schema, of_kind
 from reelkit.shuffle import Shuffler
 from reelkit.store import Store
 from reelkit.training import Stage, fit, rank
@@ -27,6 +27,7 @@ from reelkit.weights import default_device, mixed_precision
 
 Redraw = Callable[[Views], Views]  # passes frames through a world model's codec
 CLIP = 48  # frames in each of the timeline's examples
+PLENTY = 100  # episodes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,7 @@ def train_idm(
         absolute=tuple(motion.absolute.tolist()),
         means=tuple(np.concatenate([np.hstack([e.state, e.action]) for e in split.training]).mean(axis=0).tolist()),
         seen=tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)})),
+        steady=_steady(split.training, schema),
     )
     torch.manual_seed(recipe.seed)
     idm = Idm(card, pretrained).to(default_device())
@@ -69,6 +71,16 @@ def train_idm(
     if rank() == 0:
         idm.save(out)
     return idm, losses
+
+
+def _steady(episodes: Sequence[Episode], schema: Schema) -> tuple[int, ...]:
+    labels = [np.hstack([episode.state, episode.action]) for episode in episodes]
+
+    def holds(dimension: int) -> list[int]:
+        switches = ((np.flatnonzero(np.diff(one[:, dimension])) + 1, len(one)) for one in labels)
+        return [frames for at, end in switches for frames in np.diff([0, *at, end])]
+
+    return tuple(d for d in of_kind(schema.state + schema.action, "binary") if np.quantile(holds(d), 0.02) > MOMENT)
 
 
 def _standardise(idm: Idm, episodes: Sequence[Episode]) -> None:
@@ -97,6 +109,9 @@ def _train_reader(
     def prepare(views: Views, number: int) -> Frames:
         return idm.pictures(redraw(views) if redraw and number % 3 == 0 else views)
 
+    # A few episodes can be told apart by where things stand, and would be learned by heart. Those get every look.
+    scarcity = max(0.0, 1 - len(episodes) / PLENTY) ** 2
+    episodes = [episode for episode in episodes for _ in range(3 if scarcity and redraw else 1)]
     shuffler = Shuffler(episodes, prepare, stage.steps, batch, stage.seed + rank())
     targets = torch.cat([idm.targets(episode) for episode in episodes])
     # One frame cannot show a step, but two frames show the sum of the steps between them. Learning a position
@@ -113,6 +128,7 @@ def _train_reader(
         second = rng.integers(*np.searchsorted(pool.rows, shuffler.starts[[episode - 1, episode]]))
         chosen = np.concatenate([first, second])
         rows, pixels = torch.from_numpy(pool.rows[chosen]), idm.pixels(pool.pictures[chosen])
+        pixels = reframe(pixels, scarcity) if scarcity else pixels
         pixels[::3] = degrade(pixels[::3])
         with mixed_precision(pixels.device):
             readings = idm.reader(pixels)
