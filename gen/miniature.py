@@ -92,7 +92,7 @@ def train_miniature(
     miniature = Miniature(card).to(default_device())
     losses = {"codec": _train_codec(miniature.codec, card, episodes, Stage("codec", codec_steps, 4e-3, seed), out)}
     stage = Stage("transformer", steps, 3e-3, seed)
-    losses["transformer"] = _train_transformer(miniature, card, episodes, stage, batch, out)
+    losses["transformer"] = train_transformer(miniature, card, episodes, stage, batch, out)
     if rank() == 0:
         out.write(WEIGHTS, to_safetensors(miniature))
         out.write(CARD, card.to_yaml())
@@ -111,7 +111,7 @@ def _train_codec(codec: Codec, card: Card, episodes: Sequence[Episode], stage: S
     return fit(codec, loss, stage, out)
 
 
-def _train_transformer(
+def train_transformer(
     miniature: Miniature, card: Card, episodes: Sequence[Episode], stage: Stage, batch: int, out: Store
 ) -> list[float]:
     device = default_device()

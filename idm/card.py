@@ -9,6 +9,7 @@ from reelkit.schema import Schema
 from reelkit.store import Store
 
 CARD, WEIGHTS = "idm.json", "idm.safetensors"  # the card is written last
+METHOD = 2  # raise it when the same weights come to give other labels, so that a run never mixes old and new
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,4 +37,4 @@ def read_idm_card(store: Store) -> IdmCard:
 
 
 def idm_fingerprint(store: Store) -> str:
-    return digest(store.read(WEIGHTS))
+    return digest(store.read(WEIGHTS), METHOD)

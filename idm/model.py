@@ -22,6 +22,7 @@ from reelkit.weights import load_safetensors, to_safetensors
 BATCH = 64  # frames read at a time
 MEMORY = 64  # frames over which the fading of an error is measured
 MOMENT = 2  # frames; a steady dimension that switches back this soon has only flickered
+OPENING = 20  # frames
 CORRECTION = 0.2  # the timeline only touches up what a single frame can tell
 
 
@@ -115,9 +116,22 @@ class Idm(nn.Module):
     def standardised(self, readings: Tensor) -> tuple[Tensor, Tensor]:
         """For one video: its values [T, live], and their expected error [T]."""
         values, log_error = self.forward(readings[None], torch.ones_like(readings[None, :, :1]))
-        values = values[0] * self.gain
+        values = values[0]
+        values[:, self.stepwise] = self._settled(values[:, self.stepwise], readings[:, len(self.live) : -1])
+        values *= self.gain
         values[:, self.binary] = torch.where(values[:, self.binary] > 0, 1.0, -1.0)
         return values, log_error[0].exp() * self.uncertainty_gain
+
+    def _settled(self, steps: Tensor, positions: Tensor) -> Tensor:
+        """The first steps, made to add up to the distance that was read.
+
+        A rollout changes its look after its one real frame. The timeline takes some of that for motion, and whatever
+        it gains or loses there would displace all that follows.
+        """
+        opening = min(OPENING, len(steps) - 1)
+        missed = (positions - positions[0]) * self.card.schema.fps - (steps.cumsum(dim=0) - steps)
+        steps[:opening] += missed[opening : opening + 4].mean(dim=0) / max(opening, 1)
+        return steps
 
     def label(self, parts: Iterable[Views], start_state: Floats | None = None) -> Labels:
         """Label one video, given in consecutive parts. `start_state` is the true state at its first frame, if known."""

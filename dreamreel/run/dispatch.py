@@ -43,23 +43,24 @@ def dispatch(
     """Take each item through its jobs, one after another. Yields items as they end, and None between them.
 
     Only a few items are open at a time, and the oldest goes first, so early entries finish early.
+    The last few take turns instead, or one chain would go on alone while every other worker stood idle.
     `repair` is told of a damaged key, which the ledger has by then forgotten.
     """
     fresh, waiting = iter(items), deque[tuple[T, Job]]()
     running: dict[str, T] = {}
     errors, losses = Counter[str](), Counter[str]()
 
-    def advance(item: T, first: bool) -> Iterator[Ended[T]]:
+    def advance(item: T, urgent: bool) -> Iterator[Ended[T]]:
         if (job := next_job(item)) is None:
             yield Ended(item)
-        elif first:
-            waiting.append((item, job))
         else:
-            waiting.appendleft((item, job))
+            (waiting.appendleft if urgent else waiting.append)((item, job))
 
+    upcoming = next(fresh, None)
     while True:
-        while len(waiting) + len(running) < 2 * pool.room + 4 and (item := next(fresh, None)) is not None:
-            yield from advance(item, first=True)
+        while upcoming is not None and len(waiting) + len(running) < 2 * pool.room + 4:
+            yield from advance(upcoming, urgent=False)
+            upcoming = next(fresh, None)
         if not waiting and not running:
             return
         full = set()
@@ -89,5 +90,5 @@ def dispatch(
                 if result.damaged:
                     ledger.forget(result.damaged)
                     repair(item, result.damaged)
-            yield from advance(item, first=False)
+            yield from advance(item, urgent=upcoming is not None)
         yield None

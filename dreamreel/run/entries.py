@@ -11,11 +11,12 @@ from gen.card import Card
 from gen.chain import history
 from reelkit.episode import Frames, Views
 from reelkit.errors import InputError
+from reelkit.lerobot.layout import Template
 from reelkit.lerobot.reader import Dataset
 from reelkit.pictures import read_picture, resize
 from reelkit.plain import digest, seed_from
 from reelkit.store import open_file, open_store
-from reelkit.video import Reel
+from reelkit.video import Clip, Reel, encode
 
 LATEST_START = 0.75  # of an episode; any later, and little is left to generate
 DREAMGEN_PREFIX = "The robot arm is performing a task. "
@@ -103,10 +104,17 @@ def start_of(entry: Entry, dataset: Dataset, card: Card, context: int) -> Views:
         assert entry.picture
         tiled = _start_picture(entry.picture, card, dataset)
         views = card.tiling.split(tiled, dataset.schema.cameras)
+        # The gates' limits are relative to compressed frames, beside which a photograph would make any chunk look soft.
+        first = card.tiling.join({key: _compressed(frame, dataset.template, key) for key, frame in views.items()})
     else:
         views = dataset.episode(entry.episode).views(history(entry.start_frame, context, card.steps_per_frame or 1))
         tiled = card.tiling.join(views)
-    return {"context": tiled, "first": tiled[-1:]} | {camera: frames[-1:] for camera, frames in views.items()}
+        first = tiled[-1:]
+    return {"context": tiled, "first": first} | {camera: frames[-1:] for camera, frames in views.items()}
+
+
+def _compressed(frame: Frames, template: Template, camera: str) -> Frames:
+    return Clip.of(encode(frame, template.fps, template.encoding(camera)), 1).read()
 
 
 def _start_picture(location: str, card: Card, dataset: Dataset) -> Frames:

@@ -100,7 +100,8 @@ class Narrator:
                 if not story.attempts[-1].faults:
                     story.outcome, story.labels = "done", labels
                     return story
-            if len(story.chunks) > self.config.spare_chunks:
+            # Every take begins with the same real frame, so the IDM would misread it again.
+            if len(story.chunks) > self.config.spare_chunks or "start" in story.attempts[-1].faults:
                 break
         if story.job is None:
             story.outcome, story.reason = "rejected", story.attempts[-1].faults[0]

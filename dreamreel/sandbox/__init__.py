@@ -15,6 +15,8 @@ TRAINING_LAYOUTS = 0
 BUILT_IN_LAYOUTS = 500_000
 TUNING_LAYOUTS = 1_000_000
 TEST_LAYOUTS = 2_000_000
+FRESH_LAYOUTS = 3_000_000  # start frames of which there is no demonstration
+TRIAL_LAYOUTS = 4_000_000  # where policies are judged
 
 
 def recorded(episodes: int = 24, seed: int = BUILT_IN_LAYOUTS) -> Path:
