@@ -8,7 +8,9 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import boto3
 import psutil
@@ -73,6 +75,18 @@ class Minio:
 
     def kill(self):
         kill_tree(self.process)
+
+
+@contextmanager
+def pretend_gpus():
+    """Workers ask Ray for GPUs as usual, and get ones that exist only in its books. They compute on the CPU."""
+    from dreamreel.run.roles import run_roles
+
+    def roles(*arguments):
+        return [replace(role, make=lambda _, make=role.make: make("cpu")) for role in run_roles(*arguments)]
+
+    with patch("dreamreel.run.driver.run_roles", roles):
+        yield
 
 
 @contextmanager

@@ -1,19 +1,26 @@
 """Runs that are broken on purpose must end as an undisturbed one does."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
+import ray
+from ray.cluster_utils import Cluster
 
-from benchmarks.servers import kill_tree, running, wait_for
+from benchmarks.servers import kill_tree, pretend_gpus, running, wait_for
 from dreamreel.config import RunConfig
 from dreamreel.run.driver import run
+from dreamreel.run.roles import GENERATOR_SHARE
 from dreamreel.run.status import status
+from gen.load import load_model
+from reelkit.errors import InputError, WorkError
 from reelkit.store import Folder, open_store
 from tests.factories import files
 
@@ -70,6 +77,66 @@ def test_a_dead_actor_and_a_hung_one_are_replaced(real, tmp_path, undisturbed):
         log = driver.communicate(timeout=300)[1]
     assert driver.returncode == 0 and "its worker died" in log and "did not answer" in log
     assert (exported(tmp_path), chunk_records(tmp_path).keys()) == undisturbed
+
+
+def test_a_truncated_file_is_made_again_and_nothing_else_is(real, tmp_path, undisturbed):
+    subprocess.run(command(real, tmp_path, "chunks=3", "until=generate"), check=True)
+    key, record = next(iter(chunk_records(tmp_path).items()))
+    victim = tmp_path / json.loads(record)["media"]["video"]
+    victim.write_bytes(victim.read_bytes()[:100])
+    subprocess.run(command(real, tmp_path), check=True)
+    assert exported(tmp_path) == undisturbed[0]
+    assert chunk_records(tmp_path).keys() - undisturbed[1] == {key.replace(".0.json", ".1.json")}
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    """A head with no GPU, to which a test adds machines."""
+    quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+    machines = Cluster(True, True, {"num_cpus": 2, "include_dashboard": False, "_system_config": quick}, False)
+    monkeypatch.setenv("RAY_ADDRESS", machines.address)
+    with pretend_gpus():
+        yield machines
+    ray.shutdown()
+    machines.shutdown()
+
+
+def test_gpus_that_join_are_used_and_a_lost_machine_costs_only_its_jobs(real, tmp_path, undisturbed, cluster):
+    def generators():
+        return round((ray.cluster_resources()["GPU"] - ray.available_resources().get("GPU", 0)) // GENERATOR_SHARE)
+
+    def come_and_go():
+        wait_for(lambda: (tmp_path / "run.json").exists())
+        first = cluster.add_node(num_cpus=0, num_gpus=1)
+        wait_for(lambda: len(chunk_records(tmp_path)) >= 2)  # by now the one GPU has both generated and labelled
+        cluster.add_node(num_cpus=0, num_gpus=1)
+        wait_for(lambda: generators() == 2)
+        cluster.remove_node(first, allow_graceful=False)
+        return len(chunk_records(tmp_path))
+
+    class Slow:
+        def __init__(self, *settings):
+            self.model = load_model(*settings)
+            self.reconstruct = self.model.reconstruct
+
+        def generate(self, *given):
+            time.sleep(0.3)
+            return self.model.generate(*given)
+
+    with ThreadPoolExecutor(1) as thread:
+        chunks_when_lost = thread.submit(come_and_go)
+        run(RunConfig(dataset=real, out=str(tmp_path), entries=8, chunks=5, until="export", device="cuda"), Slow)
+    assert chunks_when_lost.result() < 40
+    assert (exported(tmp_path), chunk_records(tmp_path).keys()) == undisturbed
+
+
+def test_what_the_cluster_lacks_is_named(real, tmp_path, cluster, monkeypatch):
+    monkeypatch.setattr("dreamreel.run.pool.PATIENCE", 1)
+    with pytest.raises(WorkError, match="no free GPU"):
+        run(RunConfig(dataset=real, out=str(tmp_path / "run"), device="cuda"))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="workers do not see what the driver writes"):
+        run(RunConfig(dataset=real, out="/proc/self/cwd/unshared"))  # another folder for each process
 
 
 def test_two_jobs_at_once_ride_out_the_loss_of_their_store(real, minio, undisturbed):

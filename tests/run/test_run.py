@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 from dataclasses import replace
@@ -108,6 +109,18 @@ def test_an_export_goes_on_from_the_shards_that_are_whole(config, inline, monkey
     assert files(run(config).dataset) == expected and [job.shard for job in inline] == [1]
 
 
+def test_a_full_disk_stops_the_run_and_loses_nothing(config, inline, monkeypatch):
+    def sync(_):
+        if chunks(inline) > 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(WorkError, match="No space left"):
+        patch.setattr("os.fsync", sync)
+        run(config)
+    inline.clear()
+    assert run(config).complete and chunks(inline) == 3
+
+
 def test_a_bad_chunk_is_tried_again_and_kept_with_its_reason(config):
     seeds = []
 
@@ -164,7 +177,8 @@ def test_entries_come_from_either_form_of_batch_file(config, tmp_path):
         write_picture(find_card("sandbox").tiling.join(real.episodes[1].views([0]))[0])
     )
     prompt = "The robot arm is performing a task. open the drawer"
-    batch = [{"heldout_ep_idx": "2", "init_frame": "30", "seed": "7"}, {"input_video": "start.png", "prompt": prompt}]
+    picture = {"input_video": "start.png", "prompt": prompt, "start_state": real.episodes[1].state[0].tolist()}
+    batch = [{"heldout_ep_idx": "2", "init_frame": "30", "seed": "7"}, picture]
     (tmp_path / "batch.json").write_bytes(b"\xef\xbb\xbf" + json.dumps(batch, indent=1).replace("\n", "\r\n").encode())
     made = find_dataset(
         run(replace(config, entries=str(tmp_path / "batch.json"), chunks=2, context=5, force=True)).dataset
@@ -173,6 +187,10 @@ def test_entries_come_from_either_form_of_batch_file(config, tmp_path):
         (2, 30, "close the drawer", 1 + 28 + 28),
         (None, 0, "open the drawer", 1 + 32 + 28),
     ]
+    assert np.array_equal(made.episodes[1].state[0], real.episodes[1].state[0])
+    (tmp_path / "batch.json").write_text(json.dumps([picture | {"start_state": [0.1] * 7}]))
+    with pytest.raises(InputError, match="must be 16 finite numbers"):
+        run(replace(config, entries=str(tmp_path / "batch.json")))
 
 
 def test_entries_are_drawn_evenly_and_do_not_change_as_a_run_grows(real):
