@@ -1,66 +1,60 @@
-"""Whole runs with the shipped weights on layouts that no model saw, judged by replay."""
+"""Whole runs on layouts that no model saw, judged by replay; and the gates, on real clips and planted faults."""
 
-import numpy as np
+import torch
 
-from benchmarks import CACHE
+from benchmarks import CACHE, gates
 from benchmarks.replays import layouts, rate, replayed
-from dreamreel.config import RunConfig
-from dreamreel.run.driver import run
+from benchmarks.runs import exported, seams, success
+from dreamreel import sandbox
+from dreamreel.locations import find_card
+from gen.card import CARD
+from gen.miniature import WEIGHTS, Miniature, read_miniature, train_transformer
 from reelkit.lerobot.reader import open_dataset
+from reelkit.store import Folder
 from reelkit.text import text_table
+from reelkit.training import Stage
+from reelkit.weights import to_safetensors
 
 
-def exported(real, count, **settings):
-    """Rows that differ only in their rules share one run's chunks."""
-    out = CACHE / f"rollouts-{real.fingerprint}"
-    config = {"dataset": real.location, "out": str(out), "entries": count, "chunks": 5, "until": "export"} | settings
-    status = run(RunConfig(**config))
-    return status, open_dataset(status.dataset).episodes
+def undertrained(episodes=100, steps=300):
+    """The shipped codec, under a new transformer that has had a sixteenth of the episodes and of the steps."""
+    out, card = Folder(CACHE / f"undertrained-{episodes}-{steps}"), find_card("sandbox")
+    if not out.exists(CARD):
+        torch.manual_seed(0)
+        miniature, seen = Miniature(card), open_dataset(sandbox.recorded(episodes, sandbox.TRAINING_LAYOUTS))
+        miniature.codec = read_miniature(card, torch.device("cpu")).codec
+        train_transformer(miniature, card, seen.episodes, Stage("transformer", steps, 3e-3, 0), 64, out)
+        out.write(WEIGHTS, to_safetensors(miniature))
+        out.write(CARD, (sandbox.WEIGHTS / "model" / CARD).read_bytes())
+    return out.location
 
 
-def success(episodes):
-    return rate(replayed([episode.action for episode in episodes], episodes))
+def with_and_without_gates(real, count, model, name):
+    yield f"{name}, no gates", success(exported(real, count, model=model, gates=False)[1])
+    status, episodes = exported(real, count, model=model)
+    yield f"{name}, gates on", success(episodes)
+    yield "  entries exported; chunks made", f"{len(episodes)} of {count}; {status.chunks}"
+    yield "  attempts thrown away", str(status.retries)
 
 
-def seams(episodes, every=32):
-    """The change from frame to frame at joins, over that of the frames on either side."""
-    at, beside = [], []
-    for episode in episodes[:40]:
-        frames = np.concatenate(list(episode.views().values()), axis=2).astype(np.float32)
-        steps = np.abs(np.diff(frames, axis=0)).mean(axis=(1, 2, 3))
-        for join in range(every, len(steps) - 2, every):
-            at.append(steps[join])
-            beside.append(steps[[join - 2, join - 1, join + 1, join + 2]].mean())
-    return f"{np.mean(at) / np.mean(beside):.2f}"
+def rows(real, count):
+    plain = exported(real, count, gates=False)[1]
+    sources = [real.episode(episode.origin.episode) for episode in plain]
+    yield "true actions", success(sources)
+    yield "another episode's actions, same task", rate(replayed([e.action for e in sources[2:] + sources[:2]], sources))
+    yield "one chunk only", rate(replayed([episode.action[:33] for episode in plain], plain))
+    yield from with_and_without_gates(real, count, "sandbox", "five chunks")
+    yield from with_and_without_gates(real, count, undertrained(), "undertrained")
+    for stop in "never", "done":
+        status, episodes = exported(real, count, start="spread", stop=stop)
+        yield f"spread starts, stop={stop}", f"{success(episodes)}; {status.chunks} chunks"
+    yield "change at seams over neighbours", seams(plain)
 
 
 def main():
-    options, real = layouts(
-        __doc__, lambda parser: parser.add_argument("--spread", action="store_true", help="also stop=done")
-    )
-    count = options.layouts
-    _, plain = exported(real, count, gates=False)
-    sources = [real.episode(episode.origin.episode) for episode in plain]
-    rows = [
-        ("true actions", success(sources)),
-        (
-            "another episode's actions, same task",
-            rate(replayed([e.action for e in sources[2:] + sources[:2]], sources)),
-        ),
-        ("one chunk only", rate(replayed([episode.action[:33] for episode in plain], plain))),
-        ("five chunks, no gates", success(plain)),
-    ]
-    status, gated = exported(real, count)
-    rows += [
-        ("five chunks, gates on", success(gated)),
-        ("  entries exported; chunks made", f"{len(gated)} of {count}; {status.chunks}"),
-        ("  attempts thrown away", str(status.retries)),
-        ("change at seams over neighbours", seams(plain)),
-    ]
-    for stop in ("never", "done") if options.spread else ():
-        status, episodes = exported(real, count, start="spread", stop=stop)
-        rows.append((f"spread starts, stop={stop}", f"{success(episodes)}; {status.chunks} chunks"))
-    print(text_table(("", "replay (95% interval)"), rows))
+    options, real = layouts(__doc__, gates.add_options)
+    print(text_table(("", "replay (95% interval)"), rows(real, options.layouts)), end="\n\n", flush=True)
+    print(gates.table(real, options.real))
 
 
 if __name__ == "__main__":
