@@ -21,7 +21,7 @@ class IdmCard:
     absolute: tuple[bool, ...]  # for each action dimension: a target, rather than a step
     means: tuple[float, ...]  # of the training labels, state first
     seen: tuple[str, ...]  # fingerprints of the episodes that trained or calibrated it
-    steady: tuple[int, ...] = ()  # binary dimensions, state first, that the real episodes never switch for a moment
+    steady: tuple[int, ...] = ()  # binary dimensions, state first, in which a momentary switch is an error
 
 
 def read_idm_card(store: Store) -> IdmCard:

@@ -56,7 +56,7 @@ def train_idm(
         absolute=tuple(motion.absolute.tolist()),
         means=tuple(np.concatenate([np.hstack([e.state, e.action]) for e in split.training]).mean(axis=0).tolist()),
         seen=tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)})),
-        steady=_steady(split.training, schema),
+        steady=steady_dimensions(split.training, schema),
     )
     torch.manual_seed(recipe.seed)
     idm = Idm(card, pretrained).to(default_device())
@@ -73,7 +73,8 @@ def train_idm(
     return idm, losses
 
 
-def _steady(episodes: Sequence[Episode], schema: Schema) -> tuple[int, ...]:
+def steady_dimensions(episodes: Sequence[Episode], schema: Schema) -> tuple[int, ...]:
+    """The binary ones that hardly ever switch for just a moment."""
     labels = [np.hstack([episode.state, episode.action]) for episode in episodes]
 
     def holds(dimension: int) -> list[int]:

@@ -5,10 +5,13 @@ import pytest
 import torch
 
 from dreamreel.config import IdmConfig
-from dreamreel.locations import find_dataset, find_idm
+from dreamreel.locations import find_card, find_dataset, find_idm
 from dreamreel.scoring import evaluate_idm
 from dreamreel.training import train_idm
+from gen.load import load_redraw
+from idm.augment import reframe
 from idm.model import BATCH, Idm
+from idm.train import steady_dimensions
 from reelkit import shuffle, training
 from reelkit.episode import in_parts
 from reelkit.errors import InputError
@@ -80,6 +83,34 @@ def test_an_anchor_sets_the_first_state_and_fades_without_a_jump(shipped, real):
     assert np.abs(np.diff(anchored.state - free.state, axis=0)).max() < 0.04
 
 
+def test_a_change_of_look_after_the_first_frame_displaces_nothing(shipped, real):
+    redraw = load_redraw(find_card("sandbox"), shipped.card.schema.cameras, "cpu")
+    for one in find_dataset(real).episodes:
+        first, rest = one.views([0]), redraw(one.views(range(1, 40)))
+        missed = (shipped.label([first, rest]).action - one.action[:40])[:30, :3].sum(axis=0)
+        assert np.abs(missed).max() < 1  # 14 mm
+
+
+def test_a_gripper_flickers_only_if_the_real_one_does(config, shipped, monkeypatch):
+    assert find_idm(config.out)[1].steady == (6,)
+    blips = [replace(episode(n, 40), action=np.float32([[t, -t, t % 9 == 4] for t in range(40)])) for n in range(2)]
+    assert steady_dimensions(blips, find_dataset(config.dataset).schema) == ()
+
+    values = -torch.ones(20, len(shipped.live))
+    values[[0, 4, 5, *range(12, 20)], -1] = 1
+    monkeypatch.setattr(shipped, "standardised", lambda _: (values, torch.ones(20)))
+    monkeypatch.setattr(shipped, "read", lambda _: None)
+    assert shipped.label([]).action[:, 6].tolist() == [-1] * 12 + [1] * 8
+
+
+def test_both_frames_of_a_pair_are_reframed_alike():
+    torch.manual_seed(0)
+    pairs = torch.rand(3, 2, 16, 16, 3).repeat(2, 1, 1, 1, 1)
+    moved = reframe(pairs, 1.0)
+    assert torch.equal(moved[:3], moved[3:]) and not torch.allclose(moved, pairs, atol=0.1)
+    assert torch.allclose(reframe(pairs, 0.0), pairs, atol=1e-5)
+
+
 def test_evaluation_scores_beside_baselines_and_its_uncertainty_ranks_errors(real, tmp_path, capsys):
     scores = evaluate_idm("sandbox", real, tmp_path / "scores")
     assert all(score.mae < score.mae_of_mean for score in scores.continuous) and scores.binary[0].accuracy > 0.98
@@ -89,7 +120,7 @@ def test_evaluation_scores_beside_baselines_and_its_uncertainty_ranks_errors(rea
 
 def test_scoring_episodes_that_it_trained_on_is_warned_of(config, cli):
     code, table, message = cli("idm", "eval", config.out, config.dataset)
-    assert code == 0 and "MAE of holding" in table and "trained on 3 of these 4" in message
+    assert code == 0 and "MAE of holding" in table and "trained on 4 of these 4" in message
 
 
 def test_a_gripper_of_0_and_1_absolute_actions_and_any_constant_come_out_as_they_went_in(tmp_path):

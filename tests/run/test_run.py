@@ -136,6 +136,16 @@ def test_a_bad_chunk_is_tried_again_and_kept_with_its_reason(config):
     assert len(list(Path(config.out).glob("rollouts/*/*-0-1-*.json"))) == 2
 
 
+def test_a_misread_start_is_not_generated_again(config, inline, tmp_path):
+    episode = find_dataset(config.dataset).episodes[0]
+    (tmp_path / "start.png").write_bytes(write_picture(side_by_side(episode.views([0]))[0]))
+    item = {"input_video": "start.png", "prompt": episode.task, "start_state": (episode.state[0] + 1).tolist()}
+    (tmp_path / "batch.json").write_text(json.dumps([item]))
+    with pytest.raises(WorkError, match="rejected 1 of 1"):
+        run(replace(config, entries=str(tmp_path / "batch.json"), chunks=1, gates=True))
+    assert chunks(inline) == 1
+
+
 def test_a_run_in_which_all_is_rejected_halts_early_and_names_the_gate(config, inline):
     config = replace(config, entries=100, gates=True, retries=0, until="report")
     with pytest.raises(WorkError, match=r"halted .* the gate `frozen`"):

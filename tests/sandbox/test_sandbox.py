@@ -40,5 +40,14 @@ def test_action_t_leads_from_frame_t_to_the_next(real):
     assert np.abs(filmed - simulator.pictures()).mean(axis=(1, 2, 3, 4)).argmin() == 1
 
 
+def test_physics_that_diverges_solves_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    simulator = Simulator(Layout.numbered(0))
+    simulator.data.qvel[0] = 1e12
+    for _ in range(3):
+        simulator.step(np.zeros(7))
+    assert simulator.opening == 0 and not simulator.solved and not list(tmp_path.iterdir())
+
+
 def test_the_shipped_weights_are_small():
     assert sum(path.stat().st_size for path in WEIGHTS.rglob("*")) < 15e6
