@@ -47,7 +47,7 @@ conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads
 	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
 
 bench: $(INSTALLED) $(TOOLS)/lerobot/installed ## every benchmark in docs/performance.md
-	for name in sampler fast idm idm_scale rollouts gates datasets page scale; do \
+	for name in sampler fast idm idm_scale rollouts drift policy_gain datasets page commands scale; do \
 	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 WORK := models/sandbox
