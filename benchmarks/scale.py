@@ -15,14 +15,12 @@ from unittest.mock import patch
 
 import numpy as np
 import psutil
-import ray
 
 from benchmarks import CACHE
 from benchmarks.servers import Minio, pretend_gpus, ray_head
 from dreamreel import sandbox
 from dreamreel.config import RunConfig
 from dreamreel.locations import find_card
-from dreamreel.run.cluster import connected
 from dreamreel.run.driver import run
 from dreamreel.run.status import status
 from reelkit.progress import say
@@ -113,7 +111,7 @@ class StandIn:
 
 
 def trivial_model(folder):
-    (folder / "model.yaml").write_bytes(replace(find_card("sandbox"), frames=5).to_yaml())
+    (folder / "model.yaml").write_bytes(replace(find_card("sandbox"), frames=9).to_yaml())
     config, seconds = RunConfig(model=str(folder), chunks=1, start="spread", gates=False, force=True), {}
     for entries in START_UP, 1440, 14400:
         started = time.monotonic()
@@ -126,7 +124,7 @@ def trivial_model(folder):
 
 def simulated_gpus(folder):
     config = RunConfig(out=str(folder / "run"), entries=96, chunks=5, gates=False, force=True, until="export")
-    with patch("ray.init", partial(ray.init, num_gpus=8)), connected(), pretend_gpus():
+    with patch("dreamreel.run.cluster._local_gpus", lambda: 8), pretend_gpus():
         run(config, partial(StandIn, log=folder / "log"))
     workers, starts, ends = np.loadtxt(folder / "log").T
     all_up = max(starts[workers == worker].min() for worker in set(workers))

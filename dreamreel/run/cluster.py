@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from reelkit.errors import InputError
+from reelkit.parallel import cores
 from reelkit.store import Store, open_store
 
 
@@ -50,6 +51,7 @@ def connected() -> Iterator[None]:
             ):
                 ray.init(
                     address="local",
+                    num_gpus=_local_gpus(),
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     object_store_memory=200 * 2**20,
@@ -59,10 +61,23 @@ def connected() -> Iterator[None]:
             ray.shutdown()
 
 
+def _local_gpus() -> int:
+    """Those that torch calls `cuda`. Left to itself, Ray would count Apple's and Intel's too."""
+    from ray._private.accelerators import AMDGPUAcceleratorManager, NvidiaGPUAcceleratorManager
+
+    for kind in NvidiaGPUAcceleratorManager, AMDGPUAcceleratorManager:
+        if present := kind.get_current_node_num_accelerators():
+            visible = kind.get_current_process_visible_accelerator_ids()
+            return int(present if visible is None else min(present, len(visible)))
+    return 0
+
+
 def capacity() -> tuple[int, int]:
-    """The cluster's GPUs and CPUs at this moment."""
+    """The cluster's GPUs and CPUs at this moment; or, before a private Ray has started, this machine's."""
     import ray
 
+    if not ray.is_initialized():
+        return _local_gpus(), cores()
     resources = ray.cluster_resources()
     return int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
 

@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 
 from dreamreel.config import RunConfig
 from dreamreel.curate.audit import Audit
-from dreamreel.run.cluster import capacity, connected
+from dreamreel.run.cluster import capacity, connected, on_cluster
 from dreamreel.run.dispatch import Executor, dispatch
 from dreamreel.run.entries import start_of
 from dreamreel.run.export import export, gather
@@ -38,7 +39,7 @@ def plan(config: RunConfig) -> Cost:
     planned = make_plan(config)
     cost = cost_of(planned)
     check_weights(planned.card)
-    with planned.store.probe(), connected():
+    with planned.store.probe(), connected() if on_cluster() else nullcontext():
         use_gpus(planned)
         say("the cluster has {} GPUs and {} CPUs".format(*capacity()))
     return cost
