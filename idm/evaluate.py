@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 from idm.model import Idm, Labels
 from reelkit.episode import Episode, Floats, in_parts
 from reelkit.lerobot.reader import fingerprint
+from reelkit.parallel import ahead
 from reelkit.progress import track
 from reelkit.schema import names_of, of_kind
 from reelkit.text import cell, text_table
@@ -57,7 +58,8 @@ class Scores:
 
 def label_all(idm: Idm, episodes: Sequence[Episode]) -> list[Labels]:
     """As a run labels: anchored at the true start state."""
-    return [idm.label(in_parts(episode.videos), episode.state[0]) for episode in track(episodes, "labelling")]
+    labels = ahead(lambda episode: idm.label(in_parts(episode.videos), episode.state[0]), episodes)
+    return list(track(labels, "labelling", len(episodes)))
 
 
 def score(idm: Idm, episodes: Sequence[Episode], labels: Sequence[Labels]) -> Scores:

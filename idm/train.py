@@ -147,25 +147,27 @@ def _train_reader(
 def _readings(idm: Idm, episodes: Sequence[Episode], redraw: Redraw | None, seed: int) -> list[tuple[Tensor, Tensor]]:
     """Readings and targets of whole episodes: as filmed, degraded, and redrawn. Many episodes get one look each."""
     looks = ["filmed", "degraded", "redrawn"][: 3 if redraw else 2]
-    chosen = [
-        (e, look)
-        for n, e in enumerate(episodes)
-        for look in (looks if len(episodes) < 300 else [looks[n % len(looks)]])
-    ]
 
-    def decode(job: tuple[Episode, str]) -> Frames:
-        parts = in_parts(job[0].videos)
-        return np.concatenate([idm.pictures(redraw(v) if redraw and job[1] == "redrawn" else v) for v in parts])
+    def decode(number: int) -> dict[str, Frames]:
+        parts: dict[str, list[Frames]] = {
+            look: [] for look in (looks if len(episodes) < 300 else [looks[number % len(looks)]])
+        }
+        for views in in_parts(episodes[number].videos):
+            filmed = idm.pictures(views)
+            for look, some in parts.items():
+                some.append(idm.pictures(redraw(views)) if redraw and look == "redrawn" else filmed)
+        return {look: np.concatenate(some) for look, some in parts.items()}
 
-    found = []
-    for number, pictures in enumerate(track(ahead(decode, chosen), "reading episodes", len(chosen))):
-        (episode, look), readings = chosen[number], []
-        for start in range(0, len(pictures), BATCH):
-            torch.manual_seed(seed + number)
-            pixels = idm.pixels(pictures[start : start + BATCH])
-            with torch.no_grad():
-                readings.append(idm.reader(degrade(pixels, whole=True) if look == "degraded" else pixels))
-        found.append((torch.cat(readings), idm.targets(episode)))
+    found: list[tuple[Tensor, Tensor]] = []
+    for episode, seen in zip(track(episodes, "reading episodes"), ahead(decode, range(len(episodes))), strict=True):
+        for look, pictures in seen.items():
+            readings = []
+            for start in range(0, len(pictures), BATCH):
+                torch.manual_seed(seed + len(found))
+                pixels = idm.pixels(pictures[start : start + BATCH])
+                with torch.no_grad():
+                    readings.append(idm.reader(degrade(pixels, whole=True) if look == "degraded" else pixels))
+            found.append((torch.cat(readings), idm.targets(episode)))
     return found
 
 

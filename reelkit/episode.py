@@ -59,8 +59,8 @@ class Episode:
         return {camera: video.read(numbers) for camera, video in self.videos.items()}
 
 
-def in_parts(videos: Mapping[str, Video], most: int = 256) -> Iterator[Views]:
-    """An episode's frames a few hundred at a time, which bounds memory at any length."""
+def in_parts(videos: Mapping[str, Video], most: int = 64) -> Iterator[Views]:
+    """An episode's frames a few dozen at a time, which bounds memory at any length."""
     length = len(next(iter(videos.values())))
     for start in range(0, length, most):
         yield {camera: video.read(range(start, min(start + most, length))) for camera, video in videos.items()}

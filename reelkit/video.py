@@ -2,11 +2,12 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +52,10 @@ class Encoding:
 PREVIEW = Encoding(crf=22, gop=30)  # for a browser
 
 
-def encode(frames: Frames, fps: float, encoding: Encoding) -> bytes:
+def encode(frames: Iterable[Frames], fps: float, encoding: Encoding) -> bytes:
     """An mp4 in tagged limited-range BT.601, with no reordered frames, so that it can be cut anywhere."""
-    height, width = frames.shape[1:3]
+    first = next(rest := iter(frames))
+    height, width = first.shape[:2]
     if encoding.pixels == "yuv420p" and (height % 2 or width % 2):
         raise InputError(f"{width}x{height} pictures cannot be stored as 4:2:0 video, which needs even sizes")
     options = {"crf": str(encoding.crf), "g": str(encoding.gop), "bf": "0"}
@@ -65,7 +67,7 @@ def encode(frames: Frames, fps: float, encoding: Encoding) -> bytes:
         stream.height, stream.width, stream.pix_fmt = height, width, encoding.pixels
         stream.codec_context.colorspace, stream.codec_context.color_range = _BT601, ColorRange.MPEG
         stream.codec_context.thread_count = 1  # the same bytes on any machine; callers encode clips side by side
-        for number, picture in enumerate(frames):
+        for number, picture in enumerate(chain([first], rest)):
             frame = convert.reformat(
                 av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(picture), format="rgb24"),
                 format=encoding.pixels,

@@ -17,7 +17,7 @@ from dreamreel.run.records import READERS, DamagedError
 from dreamreel.run.request import Request, read_request
 from dreamreel.run.status import REPORT, Status, read_stories, read_summary, summarise
 from dreamreel.run.story import Narrator, Story
-from reelkit.episode import Episode
+from reelkit.episode import Episode, in_parts
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.limits import gate_of
@@ -121,9 +121,8 @@ def _real_key(request: Request, episode: int) -> str:
 
 def _write_real(store: Store, request: Request, real: Dataset, episodes: set[int]) -> None:
     def write(episode: int) -> None:
-        store.write(
-            _real_key(request, episode), encode(side_by_side(real.episode(episode).views()), request.fps, PREVIEW)
-        )
+        frames = (frame for views in in_parts(real.episode(episode).videos) for frame in side_by_side(views))
+        store.write(_real_key(request, episode), encode(frames, request.fps, PREVIEW))
 
     present = store.sizes("report/real")
     missing = [episode for episode in sorted(episodes) if _real_key(request, episode) not in present]
