@@ -23,6 +23,8 @@ from dreamreel.curate.stitch import stitch
 from dreamreel.locations import find_dataset
 from dreamreel.report.compare import compare
 from dreamreel.run.driver import run
+from dreamreel.run.request import read_request
+from dreamreel.run.status import read_stories
 from dreamreel.sandbox.scene import Layout
 from dreamreel.sandbox.simulator import FPS, Simulator
 from dreamreel.training import finetune, train_idm
@@ -72,8 +74,10 @@ def arms(work, demonstrations, entries):
         write_dataset(Folder(out), made.template, [replace(e, state=0 * e.state) for e in made.episodes])
 
     def fresh():
-        """With gates on, nearly all of these are rejected: the IDM is rightly less sure of them than of what it saw."""
-        return generated(entries=start_pictures(work / "starts", entries), gates=False)
+        """Without gates, which reject most scenes that the IDM reads so much worse than the few that it knows."""
+        dataset = generated(entries=start_pictures(work / "starts", entries), gates=False)
+        print(f"of those, the gates would pass {would_pass(Folder(work / 'run'))} at the first take", flush=True)
+        return dataset
 
     return {
         "B0": lambda: real,
@@ -100,6 +104,12 @@ def start_pictures(folder, count):
     return str(folder / "batch.json")
 
 
+def would_pass(store):
+    request = read_request(store)
+    gated = replace(request, config=replace(request.config, gates=True, retries=0))
+    return sum(story.outcome == "done" for story in read_stories(store, gated)[1])
+
+
 def trials(arm, dataset, seed, steps, layouts, work, results):
     trained = policy.train(find_dataset(dataset), steps, seed, Folder(work / f"policies/{arm}-{steps}-{seed}"))
     rows = []
@@ -116,7 +126,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuning", action="store_true", help="judge on tuning layouts")
     parser.add_argument("--arms", nargs="+", help="only these")
-    for name, default in {"demonstrations": 8, "entries": 160, "steps": 1500, "seeds": 2, "layouts": 100}.items():
+    for name, default in {"demonstrations": 8, "entries": 160, "steps": 1500, "seeds": 2, "layouts": 200}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--work", type=Path, help="where the datasets, models and policies are kept")
     options = parser.parse_args()

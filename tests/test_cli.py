@@ -59,6 +59,12 @@ def test_help_refusals_and_dataset_commands_load_no_model_code(real, tmp_path):
     assert "torch" not in imported_by(call("run", "pilot", "dataset=/no/such/place", f"out={tmp_path}"))
 
 
+def test_plan_on_one_machine_starts_no_ray(cli, real, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray.init", None)
+    code, printed, _ = cli("plan", "full", f"dataset={real}", f"out={tmp_path}")
+    assert code == 0 and "7,200 chunks: 12 min of CPU time" in printed
+
+
 def test_the_sampler_needs_none_of_the_dataset_libraries():
     others = ["av", "pyarrow", "ray", "boto3", "mujoco", "omegaconf", "imageio"]
     absent = f"import sys; sys.modules.update(dict.fromkeys({others}))"
@@ -86,5 +92,5 @@ def test_every_setting_is_documented(kind, page):
 def test_the_python_example_in_the_docs_runs(real, tmp_path, monkeypatch, inline, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dreamreel.sandbox.recorded", lambda: real)
-    exec((ROOT / "docs/running.md").read_text().split("```python")[1].split("```")[0])
+    exec((ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0])
     assert "(161, 16)" in capsys.readouterr().out and (tmp_path / "runs/mine-mixed/meta/info.json").exists()
