@@ -170,7 +170,7 @@ class Driver:
                         story.outcome, story.reason = "failed", ended.error
                         self.store.write(self.request.failure_key(story.entry), ended.error.encode())
                     self._halt_if_hopeless()
-                if time.monotonic() - remarked > max(2, total / 500):
+                if time.monotonic() - remarked > max(2, total / 5000):
                     remark, remarked = summarise(self.request, self.stories).line(), time.monotonic()
                 update(count, remark)
 
