@@ -13,6 +13,7 @@ from dreamreel.training import train_idm
 from gen.load import load_model
 from idm.model import Idm
 from reelkit.episode import in_parts
+from reelkit.parallel import cores
 from reelkit.progress import track
 from reelkit.text import text_table
 
@@ -43,6 +44,7 @@ def speed(idm, episodes):
             idm.read([{key: frames[pair] for key, frames in whole.items()} if whole else episode.views(pair)])
 
     rates = []
+    torch.set_num_threads(1)  # a second would spin through the small batches, and count against the windows
     for work in lambda e: idm.label(in_parts(e.videos)), lambda e: sliding(e, False), lambda e: sliding(e, True):
         started = time.process_time()
         for episode in episodes:
@@ -90,6 +92,7 @@ def main():
     rows.append(("frames a CPU second", f"{ours:.0f}"))
     rows.append(("  a window at every frame, decoded as needed", f"{seeking:.0f}, so ours is {ours / seeking:.1f}x"))
     rows.append(("  the same, with the video decoded once", f"{once:.0f}, so ours is {ours / once:.1f}x"))
+    torch.set_num_threads(cores())
     rows += real_footage(options.real) if options.real else [("real footage", "not run: give --real DATASET")]
     print(text_table(("", ""), rows))
 
