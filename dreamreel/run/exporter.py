@@ -1,7 +1,5 @@
 """The worker that copies labelled episodes' video into a dataset's files. It needs no model and no GPU."""
 
-from collections import defaultdict
-
 import numpy as np
 
 from dreamreel.run.cluster import open_shared
@@ -11,7 +9,7 @@ from dreamreel.run.records import Record, put_media
 from dreamreel.run.request import REQUEST
 from reelkit.lerobot.films import SharedFilms, Take
 from reelkit.lerobot.layout import Template
-from reelkit.lerobot.stats import Histogram
+from reelkit.lerobot.stats import Histogram, summed
 
 
 class Exporter:
@@ -21,12 +19,11 @@ class Exporter:
     def do(self, job: Job) -> Record:
         assert isinstance(job, JoinVideos)
         films, pointers = SharedFilms(self.store.child(job.dataset), self.template.fps, job.shard), []
-        colours: dict[str, Histogram] = defaultdict(lambda: np.zeros((3, 256)))
+        colours: dict[str, Histogram] = {}
         for number, key in enumerate(job.videos, job.first):
             take = Take.of(open_videos(self.store, key), self.template, number)
             pointers.append(films.add(take))
-            for camera, counts in take.colours.items():
-                colours[camera] += counts
+            colours = summed(colours, take.colours)
         films.finish()
         columns = {name: np.array([one[name] for one in pointers]) for name in pointers[0]}
         index = {"pointers": parcel(columns), "colours": parcel(colours)}

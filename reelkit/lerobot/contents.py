@@ -1,7 +1,6 @@
 """All of a dataset but its video: rows, lists of episodes and tasks, statistics, and last of all `info.json`."""
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from reelkit.errors import InputError
 from reelkit.lerobot import layout
 from reelkit.lerobot.films import Pointers
 from reelkit.lerobot.layout import ACTION, FILES_PER_FOLDER, INFO, MODALITY, NOTES, STATE, Notes, Template, place
-from reelkit.lerobot.stats import Histogram, Stats, column_stats, picture_stats
+from reelkit.lerobot.stats import Histogram, Stats, column_stats, picture_stats, summed
 from reelkit.lerobot.tables import to_arrow, to_numpy, to_parquet
 from reelkit.plain import to_json
 from reelkit.store import Store
@@ -31,7 +30,7 @@ class Contents:
         self.tasks = {task: number for number, task in enumerate(dict.fromkeys(template.tasks))}
         self.origins: list[Origin] = []
         self.rows: list[pa.Table] = []
-        self.colours: dict[str, Histogram] = defaultdict(lambda: np.zeros((3, 256)))
+        self.colours: dict[str, Histogram] = {}
 
     def add(self, episode: Episode, pointers: Pointers, colours: Mapping[str, Histogram]) -> None:
         """An episode whose video is being stored."""
@@ -46,8 +45,7 @@ class Contents:
 
     def count(self, colours: Mapping[str, Histogram]) -> None:
         """Toward the statistics of the whole, which are all that v3.0 keeps of colours."""
-        for camera, counts in colours.items():
-            self.colours[camera] += counts
+        self.colours = summed(self.colours, colours)
 
     def finish(self, audit: dict[str, Any] | None) -> None:
         out, template = self.out, self.template

@@ -1,5 +1,6 @@
 """Statistics over all rows at once. Quantiles cannot be combined from those of single episodes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ def histogram(video: Video, samples: int) -> Histogram:
     numbers = np.unique((np.arange(samples) + 0.5) * len(video) // samples).astype(int).tolist()
     pixels = video.read(numbers)[:, ::2, ::2].reshape(-1, 3)
     return np.stack([np.bincount(colour, minlength=256) for colour in pixels.T]) * (len(video) / len(pixels))
+
+
+def summed(a: Mapping[str, Histogram], b: Mapping[str, Histogram]) -> dict[str, Histogram]:
+    """Camera by camera."""
+    return {**a} | {camera: counts + a.get(camera, 0) for camera, counts in b.items()}
 
 
 def picture_stats(counts: Histogram) -> Stats:
