@@ -1,6 +1,6 @@
 """Whether synthetic data helps a policy that has few demonstrations: B0 to B4, judged in closed loop in the sandbox.
 
-Every dataset is made by dreamreel's own commands. Choose settings with --tuning, never without.
+The datasets come from dreamreel's public functions. Choose settings with --tuning, never without.
 """
 
 import argparse
