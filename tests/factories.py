@@ -79,6 +79,11 @@ def edit_json(path, change):
     path.write_text(json.dumps(plain))
 
 
+def with_splits(folder, **splits):
+    edit_json(Path(folder) / "meta/info.json", lambda info: info.update(splits=splits))
+    return folder
+
+
 def edit_rows(path, change):
     """`change` takes the rows as a list of dicts, and alters it."""
     table = pq.read_table(path)

@@ -1,14 +1,15 @@
 """NVIDIA's batch file: a JSON list with one object for each video."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gen.gates import distance, thumbnails
 from reelkit.episode import Episode, Origin
 from reelkit.errors import InputError
-from reelkit.lerobot.reader import Dataset
+from reelkit.lerobot.reader import Dataset, fingerprint
 from reelkit.plain import build, from_json
 from reelkit.store import open_file
 
@@ -21,6 +22,10 @@ class Item:
     init_frame: int | None = None
     seed: int | None = None
     start_state: tuple[float, ...] | None = None  # the robot's, in the start picture
+    extra: dict[str, Any] = field(default_factory=dict, hash=False)  # the user's own keys
+
+
+_KNOWN_KEYS = {one.name for one in fields(Item)} - {"extra"}
 
 
 def read_batch(location: str | Path, real: Dataset) -> list[Item]:
@@ -32,7 +37,13 @@ def read_batch(location: str | Path, real: Dataset) -> list[Item]:
     items, lengths = [], dict(zip(real.numbers, map(len, real.episodes), strict=True))
     for number, plain in enumerate(listed):
         where = f"entry {number} of {location}"
-        item = build(Item, plain, where)
+        item = _item(plain, where)
+        if item.heldout_ep_idx in real.left_out:
+            raise InputError(
+                f"{where} starts in episode {item.heldout_ep_idx} of {real.location}, which is left out: "
+                f"it is {real.left_out[item.heldout_ep_idx]}\n"
+                "  remove that entry, or choose a `split`, `episodes` and `tasks` that hold its real episode"
+            )
         if (item.heldout_ep_idx is None) != (item.init_frame is None):
             raise InputError(f"{where} needs both heldout_ep_idx and init_frame, or neither")
         if item.heldout_ep_idx is None:
@@ -55,9 +66,19 @@ def read_batch(location: str | Path, real: Dataset) -> list[Item]:
     return items
 
 
+def _item(plain: object, where: str) -> Item:
+    if isinstance(plain, dict):
+        plain = plain | {"extra": {key: value for key, value in plain.items() if key not in _KNOWN_KEYS}}
+    return build(Item, plain, where)
+
+
 def origin_in(real: Dataset, episode: int | None, start_frame: int, seed: int | None) -> Origin:
-    layout = None if episode is None else real.episode(episode).origin.layout
-    return Origin(True, real.location, real.fingerprint, episode, start_frame, seed=seed, layout=layout)
+    """Return the origin of a rollout that begins in a real episode, or in a start picture if `episode` is None."""
+    origin = Origin(True, real.location, real.fingerprint, episode, start_frame, seed=seed)
+    if episode is None:
+        return origin
+    source = (real.whole or real).episode(episode)
+    return replace(origin, layout=source.origin.layout, episode_id=fingerprint(source))
 
 
 def with_origins(dataset: Dataset, real: Dataset, batch: str | Path | None) -> list[Episode]:
@@ -70,21 +91,36 @@ def with_origins(dataset: Dataset, real: Dataset, batch: str | Path | None) -> l
             f"{batch} has {len(items)} entries, and {dataset.location} has {len(dataset.episodes)} episodes"
         )
     episodes = []
-    for item, episode in zip(items, dataset.episodes, strict=True):
-        origin = origin_in(real, item.heldout_ep_idx, item.init_frame or 0, item.seed)
+    for entry, (item, episode) in enumerate(zip(items, dataset.episodes, strict=True)):
         known = episode.origin
-        episodes.append(
-            replace(episode, origin=replace(origin, model=known.model, idm=known.idm, real_frames=known.real_frames))
+        origin = replace(
+            origin_in(real, item.heldout_ep_idx, item.init_frame or 0, item.seed),
+            entry=entry,
+            picture=item.input_video,
+            batch=item.extra or None,
+            model=known.model,
+            idm=known.idm,
+            real_frames=known.real_frames,
+            finished=known.finished,
         )
+        episodes.append(replace(episode, origin=origin))
     _require_same_order(episodes, real, batch)
     return episodes
 
 
 def source_of(episode: Episode, real: Dataset) -> Episode | None:
     """The real episode that this one continues, if it is in `real`."""
-    origin = episode.origin
-    known = origin.synthetic and origin.source_id == real.fingerprint
-    return real.episode(origin.episode) if known and origin.episode is not None else None
+    number = source_number(episode.origin, real)
+    return None if number is None else (real.whole or real).episode(number)
+
+
+def source_number(origin: Origin, real: Dataset) -> int | None:
+    """Return the number in `real` of the episode that was continued, also if `real` is a selection or a mix."""
+    if not origin.synthetic or origin.episode is None:
+        return None
+    if origin.source_id == real.fingerprint:
+        return origin.episode
+    return (real.whole or real).numbers_by_fingerprint.get(origin.episode_id or "")
 
 
 def _require_same_order(episodes: list[Episode], real: Dataset, batch: str | Path) -> None:

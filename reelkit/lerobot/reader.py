@@ -4,7 +4,8 @@ Where the metadata disagrees with the rows or the streams, they win and the faul
 nothing settles which is right, the dataset is refused.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from reelkit.lerobot.declared import declare
 from reelkit.lerobot.footage import Footage, Pictures
 from reelkit.lerobot.layout import ACTION, INFO, MODALITY, STATE, Template, dimension_names
 from reelkit.lerobot.metadata import Listed
+from reelkit.lerobot.splits import Splits, read_splits
 from reelkit.lerobot.tables import read_bytes, read_table, to_numpy
 from reelkit.parallel import ahead
 from reelkit.plain import digest
@@ -39,6 +41,9 @@ class Dataset:
     faults: list[str]  # grows as video is opened
     store: Store
     files: dict[str, int]
+    splits: Splits
+    whole: "Dataset | None" = None  # if this is a selection, the dataset with all of its episodes
+    left_out: Mapping[int, str] = field(default_factory=dict)  # why the selection lacks each of the others
 
     @cached_property
     def state(self) -> Floats:
@@ -54,6 +59,9 @@ class Dataset:
 
     @cached_property
     def schema(self) -> Schema:
+        if self.whole:
+            return self.whole.schema
+
         def described(key: str, values: Floats) -> tuple[Dimension, ...]:
             return dimensions(values, dimension_names(self.template.features.get(key, {}), values.shape[1]))
 
@@ -62,13 +70,33 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Stays the same when the dataset is moved or converted."""
+        """Stays the same when the dataset is moved or converted. A selection has that of the whole."""
+        if self.whole:
+            return self.whole.fingerprint
         return digest(self.template.fps, self.template.cameras, self.numbers, list(map(fingerprint, self.episodes)))
 
+    @cached_property
+    def numbers_by_fingerprint(self) -> dict[str, int]:
+        """The number of the first episode that has each fingerprint."""
+        return dict(zip(map(fingerprint, reversed(self.episodes)), reversed(self.numbers), strict=True))
+
     def episode(self, number: int) -> Episode:
+        if number in self.left_out:
+            raise InputError(f"episode {number} of {self.location} is left out: it is {self.left_out[number]}")
         if number not in self.numbers:
-            raise InputError(f"{self.location} has no episode {number}: its last is {self.numbers[-1]}")
+            raise InputError(f"{self.location} has no episode {number}: its last is {(self.whole or self).numbers[-1]}")
         return self.episodes[self.numbers.index(number)]
+
+    def without(self, reasons: Mapping[int, str]) -> "Dataset":
+        """Return a selection that lacks these episodes. Each reason is in words that follow "it is"."""
+        kept = [position for position, number in enumerate(self.numbers) if number not in reasons]
+        return replace(
+            self,
+            episodes=[self.episodes[position] for position in kept],
+            numbers=[self.numbers[position] for position in kept],
+            whole=self.whole or self,
+            left_out={**reasons, **self.left_out},
+        )
 
 
 def fingerprint(episode: Episode) -> str:
@@ -131,7 +159,8 @@ def open_dataset(location: str | Path) -> Dataset:
     template = Template(fps, info.robot_type, features, in_place, modality)
     numbers = [listed.number for listed in listing]
     name = location if on_hub else store.location
-    return Dataset(name, info.codebase_version, template, episodes, numbers, notes.audit, faults, store, keys)
+    splits = read_splits(info.splits, numbers, faults)
+    return Dataset(name, info.codebase_version, template, episodes, numbers, notes.audit, faults, store, keys, splits)
 
 
 def _filmed(store: Store, listing: list[Listed], keys: dict[str, int], faults: list[str]) -> list[str]:

@@ -1,0 +1,121 @@
+"""Choosing episodes of a dataset by split, number and task, and telling real episodes from all others."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from reelkit.episode import Origin
+from reelkit.errors import InputError, choices
+from reelkit.lerobot.reader import Dataset
+from reelkit.lerobot.splits import TRAIN, held_out
+from reelkit.progress import say
+
+ALL_SPLITS = "all"
+MAX_LISTED_RANGES = 12
+
+Reasons = dict[int, str]  # why each episode is left out, in words that follow "it is"
+
+_NUMBER_OR_RANGE = re.compile(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?")
+
+
+def select_real(
+    dataset: Dataset, split: str | None = None, episodes: str | None = None, tasks: Sequence[str] = ()
+) -> Dataset:
+    """Return the real episodes that may be trained on or continued, and say which others are left out.
+
+    `split` is a split's name or "all", and "train" by default. `episodes` is like "0-99,120". `tasks` are whole
+    instructions. An episode must meet all three. The result keeps the whole dataset's numbers, fingerprint and schema.
+    """
+    return leave_out(dataset, not_real(dataset) | not_selected(dataset, split or TRAIN, episodes, tasks))
+
+
+def not_real(dataset: Dataset) -> Reasons:
+    """Return the episodes that are synthetic, labelled by an IDM, or repeats."""
+    reasons = zip(dataset.numbers, (_why_not_real(episode.origin) for episode in dataset.episodes), strict=True)
+    return {number: reason for number, reason in reasons if reason}
+
+
+def not_selected(dataset: Dataset, split: str, episodes: str | None = None, tasks: Sequence[str] = ()) -> Reasons:
+    """Return the episodes that lie outside the split, the numbers or the tasks."""
+    return _outside_tasks(dataset, tasks) | _outside_numbers(dataset, episodes) | _outside_split(dataset, split)
+
+
+def leave_out(dataset: Dataset, reasons: Reasons) -> Dataset:
+    """Return the dataset without those episodes, and say which they are. Raises InputError if none is left."""
+    by_reason = defaultdict(list)
+    for number in dataset.numbers:
+        if number in reasons:
+            by_reason[reasons[number]].append(number)
+    if not by_reason:
+        return dataset
+    lines = "".join(f"\n  {reason}: {format_numbers(numbers)}" for reason, numbers in by_reason.items())
+    kept = sum(number not in reasons for number in dataset.numbers)
+    if not kept:
+        raise InputError(
+            f"no episode of {dataset.location} is left to use{lines}\n"
+            "  choose another dataset or a wider selection, or correct `splits` in its meta/info.json"
+        )
+    say(f"using {kept} of the {len(dataset.numbers)} episodes of {dataset.location}; left out are those{lines}")
+    return dataset.without(reasons)
+
+
+def format_numbers(numbers: Iterable[int], max_ranges: int | None = MAX_LISTED_RANGES) -> str:
+    """Return episode numbers in the form "0-99,120", cut short after `max_ranges` parts."""
+    parts = []
+    for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in run)
+        parts.append(f"{first}-{rest[-1]}" if rest else str(first))
+    shown = parts[:max_ranges]
+    return ",".join(shown) + (",..." if len(shown) < len(parts) else "")
+
+
+def _why_not_real(origin: Origin) -> str | None:
+    if origin.synthetic:
+        return "synthetic"
+    if origin.idm:
+        return "labelled by an IDM"
+    if origin.repeat_of is not None:
+        return "repeating another episode"
+    return None
+
+
+def _outside_split(dataset: Dataset, split: str) -> Reasons:
+    if split == ALL_SPLITS:
+        return {}
+    if split not in dataset.splits:
+        raise InputError(f'{dataset.location} has no "{split}" split: {choices(split, [*dataset.splits, ALL_SPLITS])}')
+    if split == TRAIN:
+        return held_out(dataset.splits, dataset.numbers)
+    return dict.fromkeys(set(dataset.numbers) - set(dataset.splits[split]), f'outside the "{split}" split')
+
+
+def _outside_numbers(dataset: Dataset, episodes: str | None) -> Reasons:
+    if episodes is None:
+        return {}
+    existing = (dataset.whole or dataset).numbers
+    chosen: set[int] = set()
+    for part in episodes.split(","):
+        match = _NUMBER_OR_RANGE.fullmatch(part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span:
+            raise InputError(f'episodes "{episodes}": "{part}" is not a number or a rising range, as in 0-99,120')
+        members = [number for number in existing if number in span]
+        if not members or span[-1] > existing[-1]:
+            raise InputError(
+                f'episodes "{episodes}": {dataset.location} has no episode {span[-1]}\n'
+                f"  choose from {format_numbers(existing)}; a range includes both of its ends"
+            )
+        chosen.update(members)
+    return dict.fromkeys(set(dataset.numbers) - chosen, "not among the chosen episodes")
+
+
+def _outside_tasks(dataset: Dataset, tasks: Sequence[str]) -> Reasons:
+    if not tasks:
+        return {}
+    wanted = {tasks} if isinstance(tasks, str) else set(tasks)
+    known = sorted({task for episode in dataset.episodes for task in episode.tasks})
+    if unknown := sorted(wanted.difference(known)):
+        raise InputError(f'{dataset.location} has no task "{unknown[0]}": {choices(unknown[0], known)}')
+    numbered = zip(dataset.numbers, dataset.episodes, strict=True)
+    return {number: "of another task" for number, episode in numbered if wanted.isdisjoint(episode.tasks)}
