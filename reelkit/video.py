@@ -27,6 +27,7 @@ _BT601 = 6  # FFmpeg's number for the SMPTE 170M matrix
 _EXACT = (
     Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.FULL_CHR_H_INP
 )
+MIN_ZEROED_BYTES = 12  # in a row inside a packet; the encoders above write at most 5
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only; otherwise twenty lines for every clip
 
@@ -94,6 +95,7 @@ class Index:
     stamps: NDArray[np.int64]  # each frame's time, in ticks
     stored: NDArray[np.int64]  # frame numbers in the order that their packets are stored
     keyframes: NDArray[np.int64]
+    zeroed: NDArray[np.int64]  # frames whose packets were partly overwritten with zeros
 
     @property
     def fps(self) -> float | None:
@@ -104,6 +106,11 @@ class Index:
         """Or at it; -1 if the file starts between keyframes."""
         position = np.searchsorted(self.keyframes, number, side="right")
         return int(self.keyframes[position - 1]) if position else -1
+
+
+def _is_zeroed(packet: bytes) -> bool:
+    """Tell whether a packet has the run of zeros that a failed disk or copy leaves. Decoders often hide one."""
+    return packet.startswith(bytes(4)) or bytes(MIN_ZEROED_BYTES) in packet.rstrip(b"\0")  # padding may follow
 
 
 class Reel:
@@ -132,14 +139,20 @@ class Reel:
     @cached_property
     def index(self) -> Index:
         with self.open() as (container, stream):
-            packets = [(p.pts, p.is_keyframe) for p in container.demux(stream) if p.size and not p.is_discard]
-            if not packets or any(stamp is None for stamp, _ in packets):
+            codec = stream.codec_context
+            is_dense = codec.codec.canonical_name in ENCODERS  # other codecs may store a black picture as zeros
+            packets = [
+                (packet.pts, packet.is_keyframe, is_dense and _is_zeroed(bytes(packet)))
+                for packet in container.demux(stream)
+                if packet.size and not packet.is_discard
+            ]
+            if not packets or any(stamp is None for stamp, _, _ in packets):
                 raise InputError(f"{self.name} holds no timed frames")
-            times, keys = np.array(packets, np.int64).T
+            times, keys, zeroed = np.array(packets, np.int64).T
             stamps = np.unique(times)
             if len(stamps) < len(times):
                 raise InputError(f"{self.name} has several frames with the same timestamp")
-            stored, codec = np.searchsorted(stamps, times), stream.codec_context
+            stored = np.searchsorted(stamps, times)
             return Index(
                 codec=codec.codec.canonical_name,
                 pixels=codec.pix_fmt,
@@ -149,27 +162,51 @@ class Reel:
                 stamps=stamps,
                 stored=stored,
                 keyframes=np.sort(stored[keys == 1]),
+                zeroed=np.sort(stored[zeroed == 1]),
             )
 
     def decode(self, numbers: Sequence[int]) -> Frames:
-        index, convert = self.index, VideoReformatter()
-        frames = np.empty((len(numbers), *index.size, 3), np.uint8)
-        with self.open() as (container, stream):
-            decoded, last = container.decode(stream), -1
-            for position, number in enumerate(numbers):
-                if number == last:
-                    frames[position] = frames[position - 1]
-                    continue
-                keyframe = index.keyframe_before(number)
-                if keyframe > last + 1 or number < last:
-                    container.seek(int(index.stamps[max(keyframe, 0)]), stream=stream)
-                    decoded = container.decode(stream)
-                frame = next((frame for frame in decoded if frame.pts >= index.stamps[number]), None)
-                if frame is None or frame.pts != index.stamps[number] or frame.is_corrupt:
-                    raise InputError(f"{self.name} is damaged: frame {number} cannot be decoded")
-                frames[position] = convert.reformat(frame, format="rgb24", interpolation=_EXACT, threads=1).to_ndarray()
-                last = number
+        convert = VideoReformatter()
+        frames = np.empty((len(numbers), *self.index.size, 3), np.uint8)
+        for position, frame in enumerate(self.raw_frames(numbers)):
+            frames[position] = convert.reformat(frame, format="rgb24", interpolation=_EXACT, threads=1).to_ndarray()
         return frames
+
+    def raw_frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
+        """Yield these frames in the decoder's own pixel format. Raises InputError at one that is damaged."""
+        index = self.index
+        with self.open() as (container, stream):
+            decoded = container.decode(stream)
+            last = -1
+            for number in numbers:
+                if number != last:
+                    keyframe = index.keyframe_before(number)
+                    self.check_packets(keyframe, number)
+                    if keyframe > last + 1 or number < last:
+                        container.seek(int(index.stamps[max(keyframe, 0)]), stream=stream)
+                        decoded = container.decode(stream)
+                    frame = self._advance(decoded, number)
+                    last = number
+                yield frame
+
+    def check_packets(self, first: int, last: int) -> None:
+        """Raise InputError if the packet of a frame from `first` to `last` holds zeroed bytes. Nothing is decoded."""
+        for number in self.index.zeroed:
+            if first <= number <= last:
+                raise self._damaged(f"frame {number} holds zeroed bytes")
+
+    def _advance(self, decoded: Iterator[Any], number: int) -> Any:
+        stamp = self.index.stamps[number]
+        frame = next((frame for frame in decoded if frame.pts >= stamp), None)
+        if frame is None or frame.pts != stamp or frame.is_corrupt:
+            raise self._damaged(f"frame {number} cannot be decoded")
+        return frame
+
+    def _damaged(self, how: str) -> InputError:
+        return InputError(
+            f"{self.name} is damaged: {how}\n"
+            "  restore the file, or leave out the episodes that `dreamreel inspect` names with `convert --drop`"
+        )
 
 
 @dataclass(frozen=True)
@@ -195,6 +232,15 @@ class Clip:
         wanted = range(self.length) if numbers is None else numbers
         assert all(0 <= number < self.length for number in wanted)
         return self.reel.decode([self.first + number for number in wanted])
+
+    def check_packets(self) -> None:
+        """Raise InputError if any of its packets holds zeroed bytes. Nothing is decoded."""
+        self.reel.check_packets(self.first, self.first + self.length - 1)
+
+    def check_frames(self) -> None:
+        """Raise InputError unless every frame decodes. None is converted or kept."""
+        for _ in self.reel.raw_frames(range(self.first, self.first + self.length)):
+            pass
 
     def head(self, length: int) -> "Clip":
         return replace(self, length=length)

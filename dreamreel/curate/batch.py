@@ -38,7 +38,7 @@ def read_batch(location: str | Path, real: Dataset) -> list[Item]:
     for number, plain in enumerate(listed):
         where = f"entry {number} of {location}"
         item = _item(plain, where)
-        if item.heldout_ep_idx in real.left_out:
+        if item.heldout_ep_idx is not None and item.heldout_ep_idx in real.left_out:
             raise InputError(
                 f"{where} starts in episode {item.heldout_ep_idx} of {real.location}, which is left out: "
                 f"it is {real.left_out[item.heldout_ep_idx]}\n"

@@ -11,12 +11,13 @@ import pyarrow as pa
 from reelkit.episode import Episode, Origin
 from reelkit.errors import InputError
 from reelkit.lerobot import layout
+from reelkit.lerobot.claim import Destination
 from reelkit.lerobot.films import Pointers
 from reelkit.lerobot.layout import ACTION, FILES_PER_FOLDER, INFO, MODALITY, NOTES, STATE, Notes, Template, place
+from reelkit.lerobot.splits import TRAIN, Splits, state_splits
 from reelkit.lerobot.stats import Histogram, Stats, column_stats, picture_stats, summed
 from reelkit.lerobot.tables import to_arrow, to_numpy, to_parquet
 from reelkit.plain import to_json
-from reelkit.store import Store
 
 DATA_FILE_MB = 100
 
@@ -24,7 +25,7 @@ DATA_FILE_MB = 100
 class Contents:
     """Numbers the episodes, rows and tasks. The same episodes always give the same files."""
 
-    def __init__(self, out: Store, template: Template, version: str) -> None:
+    def __init__(self, out: Destination, template: Template, version: str) -> None:
         self.out, self.template, self.version, self.frames = out, template, version, 0
         self.files = _V30(out) if version == "v3.0" else _V21(out, template)
         self.tasks = {task: number for number, task in enumerate(dict.fromkeys(template.tasks))}
@@ -47,7 +48,7 @@ class Contents:
         """Toward the statistics of the whole, which are all that v3.0 keeps of colours."""
         self.colours = summed(self.colours, colours)
 
-    def finish(self, audit: dict[str, Any] | None) -> None:
+    def finish(self, audit: dict[str, Any] | None, splits: Splits | None = None) -> None:
         out, template = self.out, self.template
         if not self.origins:
             raise InputError(f"there are no episodes to write to {out.location}")
@@ -58,7 +59,7 @@ class Contents:
             "total_episodes": len(self.origins),
             "total_frames": self.frames,
             "total_tasks": len(self.tasks),
-            "splits": {"train": f"0:{len(self.origins)}"},
+            "splits": state_splits(splits or {TRAIN: range(len(self.origins))}),
             "chunks_size": FILES_PER_FOLDER,
             **self.files.finish(list(self.tasks)),
             "features": template.features,
@@ -126,7 +127,7 @@ class _V30:
 
     DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 
-    def __init__(self, out: Store) -> None:
+    def __init__(self, out: Destination) -> None:
         self.out, self.row_bytes, self.written = out, 0, 0
         self.episodes: list[dict[str, Any]] = []
         self.rows: list[pa.Table] = []
@@ -167,7 +168,7 @@ class _V21:
 
     DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 
-    def __init__(self, out: Store, template: Template) -> None:
+    def __init__(self, out: Destination, template: Template) -> None:
         self.out, self.template = out, template
         self.episodes: list[bytes] = []
         self.stats: list[bytes] = []

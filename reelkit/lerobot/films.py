@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from reelkit.episode import Video
+from reelkit.lerobot.claim import Destination
 from reelkit.lerobot.layout import FILES_PER_FOLDER, V21_VIDEO, V30_VIDEO, VIDEO_FILE_MB, Template, place
 from reelkit.lerobot.stats import Histogram, histogram
 from reelkit.remux import Packed, Splicer, pack, to_mp4
-from reelkit.store import Store
 
 VIDEO_FILE_SECONDS = 1000  # lerobot adds times in float32, which past 1,024 s is coarser than its tolerance
 
@@ -26,13 +26,16 @@ class Take:
     def of(cls, videos: Mapping[str, Video], template: Template, number: int) -> "Take":
         keys = [camera.key for camera in template.cameras]
         packed = {key: pack(videos[key], template.fps, template.encoding(key)) for key in keys}
+        for video in packed.values():
+            for clip in video.clips:
+                clip.check_packets()  # copying decodes nothing, and would pass damage on
         return cls(packed, {key: histogram(videos[key], max(2, 16 // (number + 1))) for key in keys})
 
 
 class SharedFilms:
     """Many episodes to a file, as in v3.0. Writers that start in different folders can work side by side."""
 
-    def __init__(self, out: Store, fps: float, folder: int = 0) -> None:
+    def __init__(self, out: Destination, fps: float, folder: int = 0) -> None:
         self.out, self.fps, self.first = out, fps, folder * FILES_PER_FOLDER
         self.sizes: dict[str, int] = {}  # of the files written so far
         self._open: dict[str, Splicer] = {}
@@ -73,7 +76,7 @@ class SharedFilms:
 class SingleFilms:
     """One episode to a file, as in v2.1."""
 
-    def __init__(self, out: Store, fps: float) -> None:
+    def __init__(self, out: Destination, fps: float) -> None:
         self.out, self.fps, self.count = out, fps, 0
 
     def add(self, take: Take) -> Pointers:

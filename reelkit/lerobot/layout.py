@@ -20,6 +20,7 @@ INFO = "meta/info.json"  # written last: a dataset without it is not there yet
 NOTES = "meta/dreamreel.json"
 MODALITY = "meta/modality.json"
 UNFINISHED = "meta/unfinished"
+HEARTBEAT = "meta/writer-"  # followed by the token of a command that is writing
 V30_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 V21_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 FILES_PER_FOLDER, VIDEO_FILE_MB = 1000, 200

@@ -1,13 +1,16 @@
 """Writing a dataset as v3.0 or v2.1. Episodes stream through; only their rows stay in memory."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from reelkit.episode import Episode
 from reelkit.errors import InputError, choices
+from reelkit.lerobot.claim import Claim
 from reelkit.lerobot.contents import Contents
 from reelkit.lerobot.films import SharedFilms, SingleFilms, Take
 from reelkit.lerobot.layout import INFO, UNFINISHED, Template
+from reelkit.lerobot.splits import Splits
 from reelkit.parallel import ahead
 from reelkit.store import Store
 
@@ -21,9 +24,11 @@ def require_free(out: Store) -> None:
     out.require_unused(UNFINISHED, "an unfinished dataset")
 
 
-def begin(out: Store) -> None:
+def begin(out: Store) -> Claim:
+    """Mark a location as an unfinished dataset. `with begin(out) as claim` also keeps other writers out of it."""
     require_free(out)
     out.write(UNFINISHED, b"dreamreel was writing this dataset. Run the same command again to finish it.\n")
+    return Claim(out)
 
 
 def write_dataset(
@@ -32,23 +37,25 @@ def write_dataset(
     episodes: Iterable[Episode],
     version: str = "v3.0",
     audit: dict[str, Any] | None = None,
+    splits: Splits | None = None,
+    claim: Claim | None = None,
 ) -> None:
+    """Write the episodes, all for training unless `splits` says otherwise. Pass `claim` if you hold one on `out`."""
     if version not in VERSIONS:
         raise InputError(f"cannot write format {version}: {choices(version, VERSIONS)}")
-    begin(out)
-    for folder in "data", "videos", "meta":
-        for key in out.sizes(folder).keys() - {UNFINISHED}:
-            out.delete(key)  # lerobot would read a stale file as part of the dataset
     shared = version == "v3.0"
-    films, contents = (SharedFilms if shared else SingleFilms)(out, template.fps), Contents(out, template, version)
 
     def prepare(numbered: tuple[int, Episode]) -> tuple[Episode, Take]:
         number, episode = numbered
         stored_already = shared and episode.origin.repeat_of is not None
         return episode, Take({}, {}) if stored_already else Take.of(episode.videos, template, number)
 
-    for episode, take in ahead(prepare, enumerate(episodes)):
-        contents.add(episode, films.add(take), take.colours)
-    films.finish()
-    contents.finish(audit)
-    out.delete(UNFINISHED)
+    with nullcontext(claim) if claim else begin(out) as held:
+        held.clear()
+        films = SharedFilms(held, template.fps) if shared else SingleFilms(held, template.fps)
+        contents = Contents(held, template, version)
+        for episode, take in ahead(prepare, enumerate(episodes)):
+            contents.add(episode, films.add(take), take.colours)
+        films.finish()
+        contents.finish(audit, splits)
+        out.delete(UNFINISHED)
