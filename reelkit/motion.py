@@ -72,6 +72,11 @@ class Motion:
         expected = np.where(self.absolute, terms.for_targets() @ self.weights[0], terms.for_steps() @ self.weights[1])
         return (terms.action - self.zero)[:, self.judged], (expected - self.zero)[:, self.judged]
 
+    def commands_and_moves(self, state: Floats, action: Floats) -> tuple[Floats, Floats]:
+        """Return each window's mean action, [windows, action], and the state's move, [windows, live]."""
+        terms = self._terms(state, action)
+        return terms.action, terms.moves[:, : len(self.live)] * self.scale
+
     def _terms(self, state: Floats, action: Floats) -> _Terms:
         z, span = (state[:, self.live] - self.centre) / self.scale, np.arange(self.window)
         starts = np.arange(0, len(z) - self.window - LAG, self.window // 2)

@@ -15,6 +15,10 @@ from reelkit.schema import of_kind
 
 STRIDE = 4  # frames; over fewer, jitter would count as travel
 BLOCKS = 12
+T_95 = 2.2  # Student's t for a 95% interval from that many blocks
+MIN_MOTION = 0.4  # of the real action's standard deviation; less tells nothing about a gain
+MIN_CORRELATION = 0.3
+MAX_REAL_EPISODES = 100
 
 
 @dataclass(frozen=True)
@@ -32,32 +36,62 @@ class Ratio:
         return f"{self.value:.2f}x ({self.low:.2f} to {self.high:.2f})"
 
 
+@dataclass(frozen=True)
+class Gain(Ratio):
+    """The size of an action dimension, over the size that the state's motion calls for."""
+
+    error: float  # the RMS gap between the two, in standard deviations of that action within a real episode
+
+
 def generated(episode: Episode) -> slice:
     """Its frames after any real prefix."""
     return slice(episode.origin.real_frames, None)
 
 
-def label_gains(episodes: Sequence[Episode], real: Dataset) -> dict[int, Ratio]:
-    """For each action dimension that can be judged: its size, over the size that the state's motion calls for."""
-    motion = Motion(real.episodes, real.schema)
-    pairs = [motion.compare(e.state[generated(e)], e.action[generated(e)]) for e in episodes]
-    given, expected = (np.concatenate(side) for side in zip(*pairs, strict=True))
+def label_gains(episodes: Sequence[Episode], real: Dataset, motion: Motion) -> dict[int, Gain]:
+    """Return the gain of each action dimension that moves enough here to be judged."""
+    given, expected = _compare(episodes, motion)
     if len(given) < BLOCKS:
         return {}
-    given, expected = given - given.mean(axis=0), expected - expected.mean(axis=0)
+    sample = real.episodes[:: max(1, len(real.episodes) // MAX_REAL_EPISODES)]
+    real_errors = _rms(np.subtract(*_compare(sample, motion)))
+    real_motions = np.sqrt(np.mean([episode.action[:, motion.judged].var(axis=0) for episode in sample], axis=0))
+    errors = _rms(given - expected) / (real_motions + 1e-12)
     gains = {}
     for column, dimension in enumerate(motion.judged):
-        a, e = given[:, column], expected[:, column]
-        if e.std() < 0.4 * real.action[:, dimension].std():  # too little motion here to tell anything by
+        spread = expected[:, column].std()
+        if spread <= MIN_MOTION * real.action[:, dimension].std():
             continue
-        sums = np.array([[part.sum() for part in np.array_split(product, BLOCKS)] for product in (a * e, e * e, a * a)])
-        (both, theirs, mine), rest = sums.sum(axis=1), sums.sum(axis=1, keepdims=True) - sums
-        margin = 2.2 * float((rest[0] / (rest[1] + 1e-12)).std()) * (BLOCKS - 1) ** 0.5  # by jackknife
-        # Noise on either side pulls a fitted slope its own way. The truth lies between the two fits.
-        slope, related = both / theirs, both > 0.3 * np.sqrt(mine * theirs)
-        other = mine / both if related else slope
-        gains[dimension] = Ratio(float(np.sqrt(slope * other) if related else slope), slope - margin, other + margin)
+        # The relation's own error can lean one way through a whole episode, so only more episodes average it out.
+        min_margin = float(real_errors[column] / spread / np.sqrt(len(episodes)))
+        ratio = _slope(given[:, column], expected[:, column], min_margin)
+        gains[dimension] = Gain(ratio.value, ratio.low, ratio.high, float(errors[column]))
     return gains
+
+
+def _compare(episodes: Sequence[Episode], motion: Motion) -> tuple[Floats, Floats]:
+    pairs = [motion.compare(e.state[generated(e)], e.action[generated(e)]) for e in episodes]
+    given, expected = (np.concatenate(side) for side in zip(*pairs, strict=True))
+    return given, expected
+
+
+def _rms(values: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.square(values).mean(axis=0)))
+
+
+def _slope(given: Floats, expected: Floats, min_margin: float) -> Ratio:
+    """Return the slope of `given` over `expected`, with an interval from a jackknife over blocks of windows."""
+    y = given - given.mean()
+    x = expected - expected.mean()
+    xy, xx, yy = (np.array([part.sum() for part in np.array_split(terms, BLOCKS)]) for terms in (x * y, x * x, y * y))
+    slopes_without_a_block = (xy.sum() - xy) / (xx.sum() - xx + 1e-12)
+    margin = max(T_95 * float(slopes_without_a_block.std()) * (BLOCKS - 1) ** 0.5, min_margin)
+    slope = float(xy.sum() / xx.sum())
+    if xy.sum() <= MIN_CORRELATION * np.sqrt(xx.sum() * yy.sum()):  # labels that do not follow the motion at all
+        return Ratio(slope, slope - margin, slope + margin)
+    # Noise on either side pulls a fitted slope its own way. The truth lies between the two fits.
+    reverse_slope = float(yy.sum() / xy.sum())
+    return Ratio((slope * reverse_slope) ** 0.5, slope - margin, reverse_slope + margin)
 
 
 def pace(episodes: Sequence[Episode], real: Dataset, by_state: bool) -> Ratio | None:

@@ -1,0 +1,50 @@
+"""Whether each camera shows the view that the real camera of its name shows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dreamreel.curate.batch import source_of
+from dreamreel.curate.verdict import Finding, some_of
+from gen.gates import distance, thumbnails
+from reelkit.episode import Episode, Floats
+from reelkit.lerobot.reader import Dataset
+from reelkit.parallel import ahead
+
+MAX_EPISODES = 16  # that are looked at, on each side
+MAX_DISTANCE_RATIO = 1.5  # a camera's distance from its real namesake, over that from another real camera
+NOISE_GREY_LEVELS = 2.0
+
+
+def camera_finding(episodes: Sequence[Episode], real: Dataset) -> Finding:
+    """Compare first frames with the real frames that they continue, or else with the nearest real first frames."""
+    sample = _sample(episodes)
+    sources = [source_of(episode, real) for episode in sample]
+    real_starts = [] if all(sources) else [_thumbnail(episode, 0) for episode in _sample(real.episodes)]
+
+    def distances(pair: tuple[Episode, Episode | None]) -> Floats:
+        """Return [camera here, real camera], in grey levels."""
+        episode, source = pair
+        mine = _thumbnail(episode, episode.origin.real_frames)
+        theirs = [_thumbnail(source, episode.origin.start_frame)] if source else real_starts
+        return np.asarray(np.min([distance(mine[:, None], one[None]) for one in theirs], axis=0))
+
+    apart = np.median(list(ahead(distances, zip(sample, sources, strict=True))), axis=0)
+    keys = sorted(sample[0].videos)
+    swapped = [
+        f"{key} looks like the real {keys[apart[n].argmin()]}"
+        for n, key in enumerate(keys)
+        if apart[n, n] > MAX_DISTANCE_RATIO * apart[n].min() + NOISE_GREY_LEVELS
+    ]
+    if swapped:
+        return Finding("cameras", "FAIL", f"the cameras are swapped on one side: {some_of(swapped)}")
+    return Finding("cameras", "ok", "")
+
+
+def _sample(episodes: Sequence[Episode]) -> Sequence[Episode]:
+    return episodes[:: max(1, len(episodes) // MAX_EPISODES)]
+
+
+def _thumbnail(episode: Episode, frame: int) -> Floats:
+    """Return [cameras, 16, 16, 3]."""
+    return np.asarray(thumbnails(episode.views([frame]))[0])

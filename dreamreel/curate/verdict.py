@@ -1,0 +1,127 @@
+"""The result of an audit: its findings, the waivers and failures that go with it, and its stored form."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from reelkit.errors import InputError, WorkError, choices
+from reelkit.progress import say
+from reelkit.text import text_table
+
+#: The checks that can fail, by the names with which they are waived.
+CHECKS = (
+    "rate",
+    "schema",
+    "finite",
+    "dead",
+    "not constant",
+    "gripper",
+    "quantiles",
+    "action size",
+    "pace",
+    "cameras",
+    "seam",
+)
+MAX_LISTED_NAMES = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    verdict: Literal["ok", "note", "waived", "FAIL"]
+    detail: str  # it is published with the dataset, so it names no location
+
+
+@dataclass(frozen=True)
+class Row:
+    vector: str
+    name: str
+    real: tuple[float, float]  # q01 and q99
+    here: tuple[float, float]
+    spread: float | None  # standard deviation, here over real
+    gain: float | None
+    problem: str | None
+    histograms: tuple[list[float], list[float]]  # shares over the same bins: real, here
+
+
+@dataclass(frozen=True)
+class Audit:
+    passed: bool
+    findings: list[Finding]
+    dimensions: list[Row]
+    waived: list[str] = field(default_factory=list)  # the checks that were not allowed to fail
+
+    def adding(self, findings: Iterable[Finding]) -> "Audit":
+        """Return this audit with more findings, to which its waivers apply as well."""
+        judged = [
+            replace(finding, verdict="waived")
+            if finding.verdict == "FAIL" and finding.check in self.waived
+            else finding
+            for finding in (*self.findings, *findings)
+        ]
+        return replace(self, passed=all(finding.verdict != "FAIL" for finding in judged), findings=judged)
+
+    def inheriting(self, stored: Mapping[str, Any] | None, whose: str) -> "Audit":
+        """Return this audit with what an input's stored audit failed or waived, unless it has found that again."""
+        found = {finding.check for finding in self.findings if finding.verdict in ("FAIL", "waived")}
+        return self.adding(
+            replace(finding, detail=f"in the stored audit of {whose}: {finding.detail}")
+            for finding in stored_findings(stored, "FAIL", "waived")
+            if finding.check not in found
+        )
+
+    def failures(self) -> str:
+        return as_lines(finding for finding in self.findings if finding.verdict == "FAIL")
+
+    def enforce(
+        self, what: str, force: bool, how: str = "--force", how_to_waive: str = '--waive "{}"'
+    ) -> dict[str, Any]:
+        """Return the verdict to store with the data, which is refused if it failed and is not forced."""
+        if not self.passed:
+            if not force:
+                check = next(finding.check for finding in self.findings if finding.verdict == "FAIL")
+                raise WorkError(
+                    f"{what} failed the audit:{self.failures()}\n"
+                    f"  to accept one check's finding, add {how_to_waive.format(check)}; to accept them all, add {how}"
+                )
+            say(f"warning: {what} failed the audit, and is used as asked:{self.failures()}")
+        if waived := as_lines(finding for finding in self.findings if finding.verdict == "waived"):
+            say(f"{what} failed checks that are waived:{waived}")
+        return asdict(self)
+
+    def __str__(self) -> str:
+        def span(ends: tuple[float, float]) -> str:
+            return f"{ends[0]:.3g} to {ends[1]:.3g}"
+
+        header = "", "dimension", "real q01 to q99", "here", "spread", "gain", ""
+        rows = [
+            (r.vector, r.name, span(r.real), span(r.here), r.spread, r.gain, r.problem or "") for r in self.dimensions
+        ]
+        checks = text_table(("check", "", ""), ((f.check, f.verdict, f.detail) for f in self.findings))
+        return "\n\n".join([text_table(header, rows), checks, f"The audit {'passed' if self.passed else 'FAILED'}."])
+
+
+def require_checks(waive: Sequence[str]) -> list[str]:
+    """Return the names to waive, each once. Raises InputError for one that is not in `CHECKS`."""
+    names = [waive] if isinstance(waive, str) else list(dict.fromkeys(waive))
+    for name in names:
+        if name not in CHECKS:
+            raise InputError(f'the audit has no check "{name}" to waive: {choices(name, CHECKS)}')
+    return names
+
+
+def stored_findings(stored: Mapping[str, Any] | None, *verdicts: str) -> list[Finding]:
+    """Return the findings with these verdicts, from the audit that is stored with a dataset."""
+    findings = stored["findings"] if stored else []
+    return [Finding(one["check"], one["verdict"], one["detail"]) for one in findings if one["verdict"] in verdicts]
+
+
+def as_lines(findings: Iterable[Finding]) -> str:
+    """Return the findings as indented lines that continue a message."""
+    return "".join(f"\n  {finding.check}: {finding.detail}" for finding in findings)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Return the first few names, and the count of the rest."""
+    rest = len(names) - MAX_LISTED_NAMES
+    return ", ".join(names[:MAX_LISTED_NAMES]) + (f" and {rest} more" if rest > 0 else "")
