@@ -1,11 +1,14 @@
 """Cosmos pipelines with random weights, from tiny to real size. Nothing is downloaded."""
 
+import re
+
 import diffusers
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from gen.card import Card
+from gen.pipeline import PIPELINES, GuardedByTheChain
 
 TINY = {"num_attention_heads": 2, "attention_head_dim": 16, "num_layers": 2, "text_embed_dim": 32, "adaln_lora_dim": 4}
 SMALL = TINY | {"num_attention_heads": 4, "attention_head_dim": 32, "num_layers": 4, "adaln_lora_dim": 16}
@@ -18,17 +21,44 @@ REAL_2B = {
 }
 
 
-class NoChecker:
-    """Random weights are not NVIDIA's, and there is nothing in their noise to check."""
+TO_NATIVE = {
+    "transformer_blocks": "blocks",
+    r"norm1\.linear_": "adaln_modulation_self_attn.",
+    r"norm2\.linear_": "adaln_modulation_cross_attn.",
+    r"norm3\.linear_": "adaln_modulation_mlp.",
+    r"norm_out\.linear_": "final_layer.adaln_modulation.",
+    "proj_out": "final_layer.linear",
+    "attn1": "self_attn",
+    "attn2": "cross_attn",
+    r"to_out\.0": "output_proj",
+    r"to_([qkv])": r"\1_proj",
+    r"norm_([qk])": r"\1_norm",
+    r"ff\.net\.0\.proj": "mlp.layer1",
+    r"ff\.net\.2": "mlp.layer2",
+    r"patch_embed\.proj": "x_embedder.proj.1",
+    r"time_embed\.t_embedder": "t_embedder.1",
+    r"time_embed\.norm": "t_embedding_norm",
+}
 
-    def to(self, *_, **__):
-        return self
 
-    def check_text_safety(self, prompt):
-        return True
+def native_name(name):
+    """NVIDIA's name for one of diffusers' weights."""
+    for pattern, word in TO_NATIVE.items():
+        name = re.sub(pattern, word, name)
+    return name
 
-    def check_video_safety(self, frames):
-        return frames
+
+def with_native_lora(name, weight, rank):
+    """A weight as NVIDIA's LoRA recipe saves it: with a random LoRA beside it, if it is in a layer that is tuned."""
+    native = native_name(name)
+    if not re.fullmatch(r"blocks.*(_proj|layer[12])\.weight", native):
+        return {native: weight}
+    stem = native.removesuffix(".weight")
+    return {
+        f"{stem}.base_layer.weight": weight,
+        f"{stem}.lora_A.default.weight": torch.randn(rank, weight.shape[1]) / weight.shape[1] ** 0.5,
+        f"{stem}.lora_B.default.weight": torch.randn(len(weight), rank) / 8,
+    }
 
 
 def tokenizer():
@@ -68,10 +98,10 @@ def transformer(family, size):
     )
 
 
-def pipeline(family, size=TINY, checker=None):
+def pipeline(family, size=TINY):
     """The text encoder is always tiny: it runs once for a prompt, and takes under 0.1 s at real size."""
     torch.manual_seed(0)
-    parts = {"vae": vae(real=size is REAL_2B), "safety_checker": checker or NoChecker()}
+    parts = {"vae": vae(real=size is REAL_2B), "safety_checker": GuardedByTheChain()}
     flow = {"use_flow_sigmas": True, "prediction_type": "flow_prediction"}
     if family == "predict2":
         t5 = transformers.T5Config(
@@ -125,3 +155,14 @@ def cast(pipeline, device, dtype):
         if part := getattr(pipeline, name, None):
             torch.nn.Module.to(part, device, dtype)
     return pipeline
+
+
+def save(pipeline, folder, **settings):
+    """A diffusers folder with a card, at the smallest size that takes three cameras."""
+    checker, pipeline.safety_checker = pipeline.safety_checker, None
+    pipeline.save_pretrained(folder)
+    pipeline.safety_checker = checker
+    family = next(name for name, kind in PIPELINES.items() if kind == type(pipeline).__name__)
+    small = {"weights": ".", "width": 64, "height": 64, "frames": 9, "steps": 2, "negative_prompt": "ugly"}
+    (folder / "model.yaml").write_bytes(card(family, **small | settings).to_yaml())
+    return folder

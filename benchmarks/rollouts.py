@@ -8,7 +8,8 @@ from benchmarks.runs import exported, seams, success
 from dreamreel import sandbox
 from dreamreel.locations import find_card
 from gen.card import CARD
-from gen.miniature import WEIGHTS, Miniature, read_miniature, train_transformer
+from gen.miniature import Miniature, read_miniature, train_transformer
+from gen.sources import MINIATURE_WEIGHTS
 from reelkit.lerobot.reader import open_dataset
 from reelkit.store import Folder
 from reelkit.text import text_table
@@ -24,7 +25,7 @@ def undertrained(episodes=100, steps=300):
         miniature, seen = Miniature(card), open_dataset(sandbox.recorded(episodes, sandbox.TRAINING_LAYOUTS))
         miniature.codec = read_miniature(card, torch.device("cpu")).codec
         train_transformer(miniature, card, seen.episodes, Stage("transformer", steps, 3e-3, 0), 64, out)
-        out.write(WEIGHTS, to_safetensors(miniature))
+        out.write(MINIATURE_WEIGHTS, to_safetensors(miniature))
         out.write(CARD, (sandbox.WEIGHTS / "model" / CARD).read_bytes())
     return out.location
 

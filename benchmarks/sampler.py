@@ -17,7 +17,7 @@ from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import random_cosmos
-from gen.cosmos import from_pipeline, precision
+from gen.cosmos import from_pipeline
 from gen.network import Network
 from gen.sampler import Karras, fast
 from reelkit.text import text_table
@@ -29,6 +29,7 @@ NEGATIVE = "An ugly, static, blurred and grainy video. " * 3
 FRAMES, STEPS = 93, 35
 DEVICE = default_device()
 ON_GPU = DEVICE.type == "cuda"
+DTYPE = torch.bfloat16 if ON_GPU else torch.float32
 
 
 def forwards(solver):
@@ -77,14 +78,14 @@ def peak_on_cpu(work):
 def ceiling():
     """TFLOP/s of one large matrix product."""
     side = 8192 if ON_GPU else 1024
-    matrix = torch.randn(side, side, device=DEVICE, dtype=precision(DEVICE))
+    matrix = torch.randn(side, side, device=DEVICE, dtype=DTYPE)
     return 2 * side**3 * 10 / min(timed(lambda: [matrix @ matrix for _ in range(10)])[0] for _ in range(3)) / 1e12
 
 
 def contenders(family, size, width, height, tight):
     """For each row: forwards, the frame's size, and a function of whether to only warm up."""
     with torch.device(DEVICE):
-        pipeline = random_cosmos.cast(random_cosmos.pipeline(family, size), DEVICE, precision(DEVICE))
+        pipeline = random_cosmos.cast(random_cosmos.pipeline(family, size), DEVICE, DTYPE)
     card = random_cosmos.card(family, width=width, height=height, frames=FRAMES, steps=STEPS, negative_prompt=NEGATIVE)
     encoder, vae = pipeline.text_encoder, deepcopy(pipeline.vae)  # stock keeps its own, untouched
     exact = from_pipeline(card, pipeline, "exact", [PROMPT], DEVICE)

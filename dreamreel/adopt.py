@@ -1,17 +1,21 @@
 """`dreamreel card`: the card for a checkpoint that was tuned elsewhere."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from dreamreel.locations import find_card, find_dataset, open_out
 from gen.card import CARD, FILES, Card
-from gen.checkpoint import ADAPTER_CONFIG, fine_tunes
-from gen.cosmos import empty_transformer
-from reelkit.errors import InputError
+from gen.checkpoint import FineTune, fine_tunes
+from gen.files import HUB
+from gen.pipeline import empty_transformer
+from gen.sources import ADAPTER_CONFIG
+from reelkit.errors import InputError, WorkError
 from reelkit.hub import download
 from reelkit.pictures import write_picture
-from reelkit.progress import say
+from reelkit.progress import log, say
 from reelkit.store import open_file, open_store
+from reelkit.text import text_table
 
 PICTURE = "tiling.png"
 
@@ -23,49 +27,121 @@ def adopt(
     steps_per_frame: float,
     out: str | Path,
     lora_alpha: float | None = None,
+    lora_onto: str | Path | None = None,
+    prompt_template: str | None = None,
+    ema: bool | None = None,
+    size: str | None = None,
 ) -> str:
-    """Returns the folder that `model=` takes. It points at the checkpoint, which stays where it is."""
-    card = start = find_card(base)
+    """Returns the folder that `model=` takes. It points at the checkpoint, which stays where it is.
+
+    The template, the choice of EMA and the size, such as "432x768", are the base's unless they are given.
+    """
+    start = find_card(base).at_tuning_size()
     real = find_dataset(dataset)
-    if card.family == "miniature":
+    if not start.is_cosmos:
         raise InputError("a miniature has its card already: --base must be a Cosmos model, such as predict2-2b")
     store = open_out(out, real)
     store.require_empty()
-    card = replace(card, steps_per_frame=steps_per_frame, fps=card.fps if card.family == "cosmos3" else None)
-    card = _with_weights(replace(card.fitted(real.schema), schema=real.schema), str(checkpoint), lora_alpha)
+    height, width = _parse_size(size) if size else (start.height, start.width)
+    card = replace(
+        start,
+        height=height,
+        width=width,
+        steps_per_frame=steps_per_frame,
+        fps=start.fps if start.family == "cosmos3" else None,
+        prompt_template=start.prompt_template if prompt_template is None else prompt_template,
+        ema=start.ema if ema is None else ema,
+    )
+    card = replace(card.fitted(real.schema), schema=real.schema)
+    card, tune = _with_weights(card, str(checkpoint), lora_alpha)
+    if tune and not tune.whole:
+        card = _with_lora_base(card, start, tune.location, lora_onto)
+    elif lora_onto:
+        raise InputError(f"--lora-onto is for a LoRA alone, and {checkpoint} holds a whole model")
+    if tune:
+        _check_keys(card, tune)
 
-    own = card.checkpoint if card.checkpoint != start.checkpoint else None
-    if tunes := fine_tunes(own, card.lora_alpha, card.adapter):
-        if own and not tunes[0].whole and start.checkpoint:  # a LoRA alone goes on top of the base's own file
-            card = replace(card, checkpoint=start.checkpoint, adapter=own)
-        try:
-            transformer = empty_transformer(card)
-        except InputError as error:
-            say(f"warning: the keys will be checked only when the model loads: {error}")
-        else:
-            for tune in tunes:
-                tune.check(transformer)
+    say(f"check that the checkpoint was trained like this, and edit the card if not:\n{_conditions(card, tune)}")
     store.write(PICTURE, write_picture(card.tiling.join(real.episodes[0].views([0]))[0]))
     store.write(CARD, card.to_yaml())
     return store.location
 
 
-def _with_weights(card: Card, location: str, alpha: float | None) -> Card:
-    on_hub = location.startswith("hf://")
+def _parse_size(size: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+)x(\d+)", size.lower())):
+        raise InputError(f"--size {size} must be HEIGHTxWIDTH, such as 432x768")
+    return int(match[1]), int(match[2])
+
+
+def _absolute(file: str) -> str:
+    if file.startswith(HUB):
+        return file
+    store, key = open_file(file)
+    return store.where(key)
+
+
+def _with_weights(card: Card, location: str, alpha: float | None) -> tuple[Card, FineTune | None]:
+    """Also returns the fine-tune at `location`, unless that is a whole diffusers folder."""
     if location.endswith(FILES):
-        if not on_hub:
-            store, key = open_file(location)
-            location = store.where(key)
-        return replace(card, checkpoint=location, lora_alpha=alpha)
+        card = replace(card, checkpoint=_absolute(location), lora_alpha=alpha, adapter=None)
+        return card, fine_tunes(card)[0]
     if alpha is not None:
         raise InputError(f"--lora-alpha is for a single file, and {location} is a folder, which states its own")
-    folder = open_store(download(location.removeprefix("hf://"), "model", only=["*.json"]) if on_hub else location)
+    on_hub = location.startswith(HUB)
+    folder = open_store(download(location.removeprefix(HUB), "model", only=["*.json"]) if on_hub else location)
     location = location if on_hub else folder.location
     if folder.exists(ADAPTER_CONFIG):
-        return replace(card, adapter=location)
+        card = replace(card, checkpoint=None, adapter=location)
+        return card, fine_tunes(card)[0]
     if folder.exists("model_index.json"):
-        return replace(card, weights=location, revision=None, checkpoint=None, adapter=None)
+        return replace(card, weights=location, revision=None, checkpoint=None, lora_alpha=None, adapter=None), None
     raise InputError(
         f"{location} is not a .pt or .safetensors file, a PEFT folder or a diffusers folder\n"
         "  turn a distributed checkpoint into a .pt with NVIDIA's convert_distcp_to_pt.py"
     )
+
+
+def _with_lora_base(card: Card, start: Card, lora: str, onto: str | Path | None) -> Card:
+    """Every file of one model size has the same shapes, so nothing but the user can tell which one a LoRA needs."""
+    if onto is None and start.checkpoint:
+        raise InputError(
+            f"{lora} holds a LoRA alone, and does not say which weights it was trained on. Add one of these:\n"
+            f"  --lora-onto checkpoint   {start.checkpoint}\n"
+            f"  --lora-onto diffusers    the transformer in {start.weights}, for a LoRA trained with diffusers\n"
+            "  --lora-onto FILE         any other file\n"
+            "  NVIDIA's Predict2 recipes start from the 720p file: for those, name a base such as predict2-2b-720p"
+        )
+    if onto == "checkpoint" or onto is None:
+        return replace(card, checkpoint=start.checkpoint, adapter=lora)
+    if onto == "diffusers":
+        return replace(card, checkpoint=None, adapter=lora)
+    if not str(onto).endswith(FILES):
+        raise InputError(f"--lora-onto {onto} must be checkpoint, diffusers, or a .pt or .safetensors file")
+    return replace(card, checkpoint=_absolute(str(onto)), adapter=lora)
+
+
+def _check_keys(card: Card, tune: FineTune) -> None:
+    try:
+        transformer = empty_transformer(card)
+    except (InputError, WorkError) as error:
+        log.warning(f"the keys will be checked only when the model loads: {error}")
+    else:
+        tune.check(transformer)
+
+
+def _conditions(card: Card, tune: FineTune | None) -> str:
+    """What no checkpoint file states, with the option that changes each."""
+    schedule = f"shift {card.shift:g}" if card.schedule == "shift" else card.schedule or "as shipped"
+    other_base = (
+        "--base; NVIDIA's robot recipe starts from a -pretrained one" if card.family == "predict2.5" else "--base"
+    )
+    rows = [
+        ("prompt", "--prompt-template", card.prompt_template),
+        ("size", "--size", f"{card.height}x{card.width}"),
+        ("schedule, context time", other_base, f"{schedule}, {card.context_time}"),
+    ]
+    if tune and tune.has_ema_choice:
+        rows.append(("weights", "--ema, --no-ema", "net_ema, the moving average" if card.ema else "net, without EMA"))
+    if tune and not tune.whole:
+        rows.append(("the LoRA goes onto", "--lora-onto", card.checkpoint or f"the transformer in {card.weights}"))
+    return text_table(("", "set by", "value"), rows)

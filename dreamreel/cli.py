@@ -1,11 +1,14 @@
 """The commands. Each is a thin call of a typed function, imported only when it is needed so that --help is instant."""
 
+import signal
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
+from reelkit.cache import keep_compiled_kernels
 from reelkit.errors import InputError, WorkError
 
 
@@ -30,6 +33,7 @@ Out = Annotated[str, Option(help="A new or empty location.")]
 Real = Annotated[str, Option(help="The real dataset.")]
 Batch = Annotated[str | None, Option(help="A batch JSON file that says where each episode began.")]
 Force = Annotated[bool, Option("--force", help="Use data that fails the audit.")]
+Waive = Annotated[list[str] | None, Option(help="A check of the audit that may fail. May be repeated.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -100,11 +104,21 @@ def card(
     steps_per_frame: Annotated[float, Option(help="1 if tuned on consecutive frames; 1.25 if 20 fps became 16.")],
     out: Out,
     lora_alpha: Annotated[float | None, Option(help="The alpha used in training, if the file holds a LoRA.")] = None,
+    lora_onto: Annotated[
+        str | None, Option(help="For a LoRA alone, what it was trained on: checkpoint, diffusers, or a file.")
+    ] = None,
+    prompt_template: Annotated[
+        str | None, Option(help="The training caption, with {task} in place of the task. The base's by default.")
+    ] = None,
+    ema: Annotated[
+        bool | None, Option("--ema/--no-ema", help="Of a file with both: the moving average, or the plain weights.")
+    ] = None,
+    size: Annotated[str | None, Option(help="Of the training clips, as HxW, such as 432x768.")] = None,
 ) -> None:
     """Write the card for a checkpoint that was tuned elsewhere."""
     from dreamreel.adopt import PICTURE, adopt
 
-    folder = adopt(checkpoint, base, dataset, steps_per_frame, out, lora_alpha)
+    folder = adopt(checkpoint, base, dataset, steps_per_frame, out, lora_alpha, lora_onto, prompt_template, ema, size)
     print(f"model={folder}\ncheck that {folder}/{PICTURE} is laid out as your training clips were")
 
 
@@ -221,11 +235,13 @@ def idm_label(
     steps_per_frame: Annotated[float | None, Option(help="Control steps for each of the dataset's frames.")] = None,
     real: Annotated[str | None, Option(help="The real dataset, to anchor and audit by.")] = None,
     batch: Batch = None,
+    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="cuda waits for a cluster that adds GPUs.")] = "auto",
+    waive: Waive = None,
 ) -> None:
     """Give an existing dataset new state and action. The same command resumes."""
     from dreamreel.run.relabel import label_dataset
 
-    print(label_dataset(idm, dataset, out, steps_per_frame, real, batch))
+    print(label_dataset(idm, dataset, out, steps_per_frame, real, batch, device, waive or ()))
 
 
 @sandbox_app.command()
@@ -250,9 +266,31 @@ def replay(dataset: Dataset, json: Json = False) -> None:
     _show(result, json, f"{result.successes} of {result.episodes} episodes succeed")
 
 
-def main(words: Sequence[str] | None = None) -> None:
+class _Stopped(BaseException):
+    """Raised by a signal. It unwinds the command, so that its workers end and its temporary files go."""
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    def stop(number: int, _: object) -> None:
+        raise _Stopped(number)
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        app(words, prog_name="dreamreel")
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    keep_compiled_kernels()
+    try:
+        with _stopping_on_signals():
+            app(words, prog_name="dreamreel")
     except (InputError, WorkError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except _Stopped as stopped:
+        print("stopped: what was finished is kept, and the same command goes on from there", file=sys.stderr)
+        sys.exit(128 + stopped.args[0])

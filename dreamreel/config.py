@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from gen.chain import check_context
 from reelkit.errors import InputError, choices
+from reelkit.hardware import Device
 from reelkit.plain import build, is_yaml
 from reelkit.store import open_file
 
@@ -15,6 +16,7 @@ T = TypeVar("T", "RunConfig", "IdmConfig", "FinetuneConfig")
 _PACKAGED = Path(__file__).parent / "configs"  # in a wheel; in a checkout they stand beside the package
 PRESETS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[1] / "configs"
 MOST_ENTRIES, MOST_CHUNKS = 1_000_000, 200
+LISTS = "tasks", "waive"  # on the command line, each word adds one item
 
 
 def _require(config: object, **ranges: tuple[float, float]) -> None:
@@ -25,8 +27,18 @@ def _require(config: object, **ranges: tuple[float, float]) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunConfig:
+class CommonConfig:
+    """Which real episodes a command may use, and where it computes."""
+
     dataset: str = "sandbox"
+    split: str | None = None
+    episodes: str | None = None
+    tasks: tuple[str, ...] = ()
+    device: Device = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(CommonConfig):
     model: str = "sandbox"
     idm: str = "sandbox"
     out: str = "runs/pilot"
@@ -41,8 +53,8 @@ class RunConfig:
     tolerance: float = 1.0
     retries: int | None = None
     force: bool = False
+    waive: tuple[str, ...] = ()
     workers: int | None = None
-    device: Literal["auto", "cpu", "cuda"] = "auto"
     deadline: float | None = None
     until: Literal["plan", "generate", "label", "export", "report"] = "report"
     pilot: str | None = None
@@ -67,8 +79,7 @@ class RunConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class IdmConfig:
-    dataset: str = "sandbox"
+class IdmConfig(CommonConfig):
     out: str = "models/idm"
     model: str | None = None
     backbone: str = "small"
@@ -83,8 +94,7 @@ class IdmConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneConfig:
-    dataset: str = "sandbox"
+class FinetuneConfig(CommonConfig):
     out: str = "models/world"
     base: str = "miniature"
     steps: int = 3000
@@ -104,11 +114,19 @@ class FinetuneConfig:
 def load_config(kind: type[T], source: str | Path, words: Sequence[str] = ()) -> T:
     """`source` is a preset's name or a YAML file. A word's value is taken as typed: `out=007` stays 007."""
     settings = _read(str(source))
+    listed: dict[str, list[str]] = {}
     for word in words:
         key, equals, value = word.partition("=")
         if not equals or not value:
             raise InputError(f'"{word}" is not of the form key=value')
         settings[key] = None if value == "null" else value
+        if key in LISTS and value != "null":
+            listed.setdefault(key, []).append(value)
+    for key in settings.keys() & LISTS:
+        items = listed.get(key, settings[key]) or []
+        settings[key] = [items] if isinstance(items, str) else items
+    if isinstance(numbers := settings.get("episodes"), int | list):  # as YAML reads `7` and `[7, 9-12]`
+        settings["episodes"] = ",".join(map(str, numbers)) if isinstance(numbers, list) else str(numbers)
     known = [field.name for field in fields(kind)]
     for key in settings:
         if key not in known:

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from dreamreel import sandbox
 from dreamreel.config import PRESETS
+from dreamreel.exports import dataset_of_run
 from gen.card import CARD, FILES, Card, read_card
 from idm.card import IdmCard, read_idm_card
 from reelkit.errors import InputError, choices
 from reelkit.lerobot.reader import Dataset, open_dataset
-from reelkit.plain import from_json, is_yaml
+from reelkit.plain import is_yaml
 from reelkit.schema import Schema
 from reelkit.store import Store, open_store
 
@@ -18,10 +19,7 @@ def find_dataset(name: str | Path) -> Dataset:
     if name == "sandbox":
         return open_dataset(sandbox.recorded())
     if not str(name).startswith("hf://") and (run := open_store(name)).exists("run.json"):
-        summary = run.get(f"summaries/{from_json(run.read('run.json'), run.where('run.json')).get('key')}.json")
-        if not summary or not (folder := from_json(summary, f"a summary in {run.location}").get("dataset")):
-            raise InputError(f"the run at {run.location} has exported no dataset yet: see `dreamreel status {name}`")
-        return open_dataset(run.where(folder))
+        return open_dataset(dataset_of_run(run))
     return open_dataset(name)
 
 
@@ -59,6 +57,15 @@ def require_idm_fits(name: str | Path, card: IdmCard, schema: Schema, dataset: s
     card.schema.require(schema, f"the IDM {name}", dataset, remedy)
 
 
+def require_even_sizes(dataset: Dataset) -> None:
+    for camera in dataset.schema.cameras:
+        if camera.height % 2 or camera.width % 2:
+            raise InputError(
+                f"{camera.key} is {camera.width}x{camera.height}, and exported video needs even sizes\n"
+                "  crop or scale that camera by a pixel"
+            )
+
+
 def open_out(location: str | Path, *inputs: Dataset) -> Store:
     """Where a command will write."""
     store = open_store(location)
@@ -68,6 +75,6 @@ def open_out(location: str | Path, *inputs: Dataset) -> Store:
             "  give an absolute path that every machine shares, or s3://bucket/prefix"
         )
     for dataset in inputs:
-        if (store.location + "/").startswith(dataset.store.location + "/"):
+        if store.lies_in(dataset.store):
             raise InputError(f"{location} lies inside the dataset {dataset.location}, which is never changed")
     return store

@@ -5,14 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from dreamreel.curate.selection import leave_out, not_real
 from dreamreel.locations import find_dataset, find_idm, open_out, require_idm_fits
 from dreamreel.report.plots import predicted_against_true
 from idm.evaluate import Scores, label_all, score
 from idm.model import Idm
 from idm.split import require_labels
 from reelkit.episode import Episode
+from reelkit.errors import InputError
 from reelkit.plain import to_json
-from reelkit.progress import say
+from reelkit.progress import log
 from reelkit.schema import names_of
 from reelkit.store import Store
 from reelkit.weights import default_device
@@ -21,16 +23,22 @@ SCORES, PLOTS = "scores.json", "predictions.png"
 
 
 def evaluate_idm(idm: str | Path, dataset: str | Path, out: str | Path | None = None) -> Scores:
-    """Score an IDM on every episode of a dataset. With `out`, the scores and plots are kept there."""
+    """Score an IDM on every real episode of a dataset. With `out`, the scores and plots are kept there."""
     (store, card), found = find_idm(idm), find_dataset(dataset)
     require_idm_fits(idm, card, found.schema, found.location)
+    if len(others := not_real(found)) == len(found.episodes):
+        raise InputError(
+            f"{found.location} has no true labels to score against: its episodes are {next(iter(others.values()))}\n"
+            "  give real episodes that the IDM was not trained on"
+        )
+    found = leave_out(found, others)
     require_labels(found)
     kept = open_out(out, found) if out else None
     if kept:
         kept.require_empty()
     scores = assess(Idm.load(store, default_device()), found.episodes, kept)
     if scores.seen:
-        say(f"warning: the IDM was trained on {scores.seen} of these {scores.episodes} episodes, which flatters it")
+        log.warning(f"the IDM was trained on {scores.seen} of these {scores.episodes} episodes, which flatters it")
     return scores
 
 

@@ -1,85 +1,166 @@
-"""`dreamreel idm train` and `dreamreel finetune`: check the input, claim `out`, and train here or on a cluster."""
+"""`dreamreel idm train` and `dreamreel finetune`: check the input and the machines, claim `out`, and train."""
 
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from dreamreel.claim import CLAIM, claim
 from dreamreel.config import FinetuneConfig, IdmConfig
-from dreamreel.locations import find_card, find_dataset, fit_card, open_out
-from dreamreel.run.cluster import on_cluster
+from dreamreel.curate.selection import Reasons, select_real
+from dreamreel.locations import find_card, find_dataset, fit_card, open_out, require_even_sizes
+from dreamreel.run.cluster import connected
+from dreamreel.run.launch import launch, needs_ray
+from dreamreel.run.preflight import Needs, check_machines, use_gpus
 from gen.card import CARD, Card
-from gen.load import check_runnable, load_redraw
+from gen.chain import reconstructed_chunks
+from gen.files import Files
+from gen.load import load_autoencoder, machine_checks
+from gen.memory import tuning_bytes
+from gen.sources import base_files, fingerprint, pinned
 from gen.tiling import arrange
 from idm.split import split_episodes
+from reelkit.episode import Episode, Views
 from reelkit.errors import InputError
+from reelkit.hardware import enough_memory, require_cuda
 from reelkit.lerobot.reader import Dataset
-from reelkit.plain import build, from_json, require_format, to_json
+from reelkit.plain import build, from_json
 from reelkit.progress import say
 from reelkit.store import Store, open_store
 
 if TYPE_CHECKING:
-    from idm.evaluate import Scores
+    import torch
 
-CLAIM, LOSSES = "training.json", "losses.png"
+    from idm.evaluate import Scores
+    from idm.redrawn import Redraw
+
+LOSSES = "losses.png"
+LESS_MEMORY = "lower `batch`, or use a larger GPU"
+SMALL_PATCH = 16  # pixels; the size of a view must divide by its backbone's patch
+DINO_PATCH = 14
 
 
 def train_idm(config: IdmConfig) -> "Scores":
     """Train, calibrate, and score on held-out episodes. The same call resumes."""
-    dataset = _filmed(config.dataset)
+    dataset, out = _inputs(config)
     split_episodes(dataset, config.seed)
-    model = fit_card(config.model, dataset).fingerprint() if config.model else None
-    small = config.backbone == "small"
-    size = config.size or (min(96, max(32, min(c.height for c in dataset.schema.cameras) // 16 * 16)) if small else 224)
-    if size % (16 if small else 14):
-        raise InputError(f"size={size} must divide by {16 if small else 14} for this backbone")
-    out = _claim(config, dataset, model=model, size=size)
+    model = fit_card(config.model, dataset) if config.model else None
+    size = _view_size(config, dataset)
+    checks = [base_files(model).require_access] if model else []
+    if config.backbone != "small":
+        checks.append(partial(_require_backbone, config.backbone))
 
     from dreamreel.scoring import SCORES
+
+    with _cluster(config):
+        on_gpus = use_gpus(config.device, is_cosmos=False)
+        findings = check_machines(Needs(on_gpus, checks), out)
+        card = model and pinned(model)
+        claim(out, config, dataset, model, SCORES, model=card and fingerprint(card), size=size)
+        if _read_scores(out) is None:
+            located = replace(config, dataset=dataset.location, out=out.location)
+            train = partial(_train_idm, located, dict(dataset.left_out), card, size)
+            launch(train, config.workers, on_gpus, findings, out)
+    scores = _read_scores(out)
+    assert scores
+    return scores
+
+
+def _view_size(config: IdmConfig, dataset: Dataset) -> int:
+    patch = SMALL_PATCH if config.backbone == "small" else DINO_PATCH
+    smallest = min(camera.height for camera in dataset.schema.cameras)
+    usual = min(96, max(32, smallest // patch * patch)) if config.backbone == "small" else 224
+    size = config.size or usual
+    if size % patch:
+        raise InputError(f"size={size} must divide by {patch} for this backbone")
+    return size
+
+
+def _require_backbone(location: str) -> None:
+    if not location.startswith("hf://") and not open_store(location).exists("config.json"):
+        raise InputError(
+            f"backbone={location} must be `small`, a folder that holds a DINOv2, or hf://facebook/dinov2-small"
+        )
+    Files(location, None, ["config.json"]).require_access()
+
+
+def _read_scores(out: Store) -> "Scores | None":
+    """None until training has ended, and also if they or the IDM are damaged: both come again from the checkpoints."""
+    from dreamreel.scoring import SCORES
+    from idm.card import idm_fingerprint
     from idm.evaluate import Scores
 
-    if not out.exists(SCORES):
-        _launch(
-            partial(_train_idm, replace(config, dataset=dataset.location, out=out.location), size), config.workers, out
-        )
-    return build(Scores, from_json(out.read(SCORES), out.where(SCORES)), out.where(SCORES))
+    try:
+        idm_fingerprint(out)
+        return build(Scores, from_json(out.read(SCORES), SCORES), SCORES)
+    except (FileNotFoundError, InputError):
+        return None
 
 
-def _train_idm(config: IdmConfig, size: int) -> None:
+def _train_idm(config: IdmConfig, left_out: Reasons, model: Card | None, size: int, device_name: str) -> None:
     from dreamreel.report.plots import loss_curves
     from dreamreel.scoring import assess
     from idm import train
+    from idm.model import Idm
     from reelkit.training import rank
-    from reelkit.weights import default_device
 
-    dataset, out, redraw = find_dataset(config.dataset), open_store(config.out), None
-    if config.model:
-        redraw = load_redraw(fit_card(config.model, dataset), dataset.schema.cameras, str(default_device()))
+    dataset, out, device = _begin(config, left_out, device_name)
     split = split_episodes(dataset, config.seed)
     recipe = train.Recipe(backbone=config.backbone, size=size, steps=config.steps, batch=config.batch, seed=config.seed)
-    idm, losses = train.train_idm(split, dataset.schema, recipe, out, redraw)
+    with enough_memory("this training", LESS_MEMORY):
+        redraw = redraw_through(model, dataset, device_name) if model else None
+        losses = train.train_idm(split, dataset.schema, recipe, out, device, redraw)
     if rank() == 0:
         out.write(LOSSES, loss_curves(losses))
-        assess(idm, split.scoring, out)
+        assess(Idm.load(out, device), split.scoring, out)  # as it is stored, in half precision
+
+
+def redraw_through(card: Card, dataset: Dataset, device: str) -> "Redraw":
+    """A function that passes an episode through the model's tiling and autoencoder, chunk by chunk."""
+    autoencode = load_autoencoder(card, device)
+
+    def redraw(episode: Episode) -> Iterator[Views]:
+        chunks = reconstructed_chunks(
+            autoencode, lambda numbers: card.tiling.join(episode.views(numbers)), range(len(episode)), card.frames
+        )
+        left = len(episode)
+        for number, chunk in enumerate(chunks):
+            new = chunk[1:] if number else chunk
+            yield card.tiling.split(new[:left], dataset.schema.cameras)
+            left -= len(new)
+
+    return redraw
 
 
 def finetune(config: FinetuneConfig) -> str:
     """Returns the folder of the tuned model, which `model=` takes. The same call resumes."""
-    dataset = _filmed(config.dataset)
+    dataset, out = _inputs(config)
     base = None if config.base == "miniature" else _base_card(config, dataset)
-    out = _claim(config, dataset, base=base and base.fingerprint())
-    if not out.exists(CARD):
-        _launch(
-            partial(_finetune, replace(config, dataset=dataset.location, out=out.location), base), config.workers, out
-        )
+    with _cluster(config):
+        on_gpus = use_gpus(config.device, is_cosmos=base is not None, on_cpu="many minutes for each step")
+        findings = check_machines(_tuning_needs(base, on_gpus, config.batch or 1), out)
+        card = base and pinned(base)
+        claim(out, config, dataset, base, CARD, base=card and fingerprint(card))
+        if not out.exists(CARD):
+            located = replace(config, dataset=dataset.location, out=out.location)
+            train = partial(_finetune, located, dict(dataset.left_out), card)
+            launch(train, config.workers, on_gpus, findings, out)
     return out.location
 
 
+def _tuning_needs(base: Card | None, on_gpus: bool, batch: int) -> Needs:
+    if base is None:
+        return Needs(on_gpus)
+    checks = machine_checks(base, with_guardrail=False)
+    return Needs(on_gpus, checks, partial(tuning_bytes, base, "cuda" if on_gpus else "cpu", batch))
+
+
 def _base_card(config: FinetuneConfig, dataset: Dataset) -> Card:
-    card, cameras = find_card(config.base), dataset.schema.cameras
+    card = find_card(config.base).at_tuning_size()
+    cameras = dataset.schema.cameras
     if card.family not in ("predict2", "predict2.5") or card.adapter:
         raise InputError(f"base={config.base} must be `miniature`, or a Predict2 or Predict2.5 card with no adapter")
-    check_runnable(card)
     if config.tiles == "tight":
         height, width = (-(-max(getattr(c, side) for c in cameras) // 16) * 16 for side in ("height", "width"))
         card = replace(card, tiles=arrange(cameras, "row"), height=height, width=width * len(cameras))
@@ -87,56 +168,67 @@ def _base_card(config: FinetuneConfig, dataset: Dataset) -> Card:
     return replace(card.fitted(dataset.schema), steps_per_frame=1, fps=None, schema=dataset.schema)
 
 
-def _finetune(config: FinetuneConfig, base: Card | None) -> None:
+def _finetune(config: FinetuneConfig, left_out: Reasons, base: Card | None, device_name: str) -> None:
     from dreamreel.report.plots import loss_curves
     from gen.lora import train_lora
     from gen.miniature import train_miniature
     from reelkit.training import rank
 
-    dataset, out, steps, seed = find_dataset(config.dataset), open_store(config.out), config.steps, config.seed
-    episodes = [episode for episode in dataset.episodes if episode.origin.repeat_of is None]
-    if base:
-        batch = config.batch or 1
-        losses = train_lora(
-            base, episodes, out, steps=steps, batch=batch, lora_rank=config.rank, rate=config.rate, seed=seed
-        )
-    else:
-        codec_steps, batch = config.codec_steps or steps, config.batch or 192
-        losses = train_miniature(
-            episodes, dataset.schema, out, codec_steps=codec_steps, steps=steps, batch=batch, seed=seed
-        )
+    dataset, out, device = _begin(config, left_out, device_name)
+    with enough_memory("this training", LESS_MEMORY):
+        if base:
+            losses = train_lora(
+                base,
+                dataset.episodes,
+                out,
+                steps=config.steps,
+                batch=config.batch or 1,
+                lora_rank=config.rank,
+                rate=config.rate,
+                seed=config.seed,
+                device=device,
+            )
+        else:
+            losses = train_miniature(
+                dataset.episodes,
+                dataset.schema,
+                out,
+                codec_steps=config.codec_steps or config.steps,
+                steps=config.steps,
+                batch=config.batch or 192,
+                seed=config.seed,
+                device=device,
+            )
     if rank() == 0:
         out.write(LOSSES, loss_curves(losses))
 
 
-def _filmed(name: str) -> Dataset:
-    dataset = find_dataset(name)
+def _inputs(config: IdmConfig | FinetuneConfig) -> tuple[Dataset, Store]:
+    dataset = select_real(find_dataset(config.dataset), config.split, config.episodes, config.tasks)
     if not dataset.schema.cameras:
         raise InputError(f"{dataset.location} has no camera, and models learn from pictures")
-    return dataset
-
-
-def _claim(config: IdmConfig | FinetuneConfig, dataset: Dataset, **resolved: object) -> Store:
-    """`out` may hold only this very training, whose checkpoints it then goes on from."""
+    require_even_sizes(dataset)
+    if max(map(len, dataset.episodes)) < 2:
+        raise InputError(f"the episodes of {dataset.location} have one frame each, and models learn from motion")
     out = open_out(config.out, dataset)
     out.require_unused(CLAIM, "a training run")
-    settings = asdict(config) | resolved | {"format": 1, "dataset": dataset.fingerprint, "out": None, "workers": None}
-    stored = from_json(out.create(CLAIM, to_json(settings, indent=2)), out.where(CLAIM))
-    require_format(stored.get("format"), 1, out.where(CLAIM))
-    for key, value in stored.items():
-        if settings.get(key) != value:
-            raise InputError(
-                f"{out.location} holds another training run: its {key} is {value}, not {settings.get(key)}\n"
-                "  nothing was changed: choose a new out"
-            )
-    say(f"training into {out.location}")
-    return out
+    return dataset, out
 
 
-def _launch(work: Callable[[], None], workers: int, out: Store) -> None:
-    if workers == 1 and not on_cluster():
-        work()
-    else:
-        from dreamreel.run.launch import launch
+def _cluster(config: IdmConfig | FinetuneConfig) -> AbstractContextManager[None]:
+    return connected() if needs_ray(config.workers) else nullcontext()
 
-        launch(work, workers, out)
+
+def _begin(
+    config: IdmConfig | FinetuneConfig, left_out: Reasons, device_name: str
+) -> tuple[Dataset, Store, "torch.device"]:
+    """In each training process: its dataset, its `out`, and its device."""
+    import torch
+
+    device = torch.device(device_name)
+    hardware = "the CPU"
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        hardware = f"{device} ({require_cuda().name})"
+    say(f"training on {hardware}, into {config.out}")
+    return find_dataset(config.dataset).without(left_out), open_store(config.out), device

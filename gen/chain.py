@@ -1,14 +1,14 @@
 """Long video from a short model: each chunk starts from the last frames of the one before."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
+from gen.guardrail import Guardrail
 from reelkit.episode import Frames
 from reelkit.errors import InputError
-
-
-class BlockedError(Exception):
-    """The guardrail refused. Trying again with another seed would be a way around it, so nothing does."""
 
 
 class NotFiniteError(Exception):
@@ -29,6 +29,7 @@ class WorldModel(Protocol):
 class Chunk:
     drawn: Frames  # the last frame of its context, as the model redrew it, and then the new ones
     tail: Frames  # the next chunk's context
+    pixelated: int = 0  # how many of the new frames the guardrail changed
 
     @property
     def frames(self) -> Frames:
@@ -42,11 +43,38 @@ def check_context(context: int) -> None:
         raise InputError(f"context={context} must be 1 or 5")
 
 
-def next_chunk(model: WorldModel, tail: Frames, prompt: str, seed: int, context: int) -> Chunk:
-    """One link of the chain. The first `tail` is real frames; a rollout is its last frame, then each chunk's."""
+def next_chunk(
+    model: WorldModel, tail: Frames, prompt: str, seed: int, context: int, guardrail: Guardrail | None
+) -> Chunk:
+    """One link of the chain. The first `tail` is real frames; a rollout is its last frame, then each chunk's.
+
+    NVIDIA's weights need a guardrail. The chain goes on from the frames that it has pixelated, never from the others.
+    """
     check_context(len(tail))
-    frames = model.generate(tail, prompt, seed)
-    return Chunk(frames[len(tail) - 1 :], frames[-context:])
+    if guardrail:
+        guardrail.require_allowed(prompt)
+    generated = model.generate(tail, prompt, seed)[len(tail) - 1 :]
+    if guardrail is None:
+        return Chunk(generated, generated[-context:])
+    checked = guardrail.pixelate_faces(generated)
+    pixelated = (checked[1:] != generated[1:]).any(axis=(1, 2, 3)).sum()
+    return Chunk(checked, checked[-context:], int(pixelated))
+
+
+def reconstructed_chunks(
+    autoencode: Callable[[Frames], Frames], real: Callable[[list[int]], Frames], numbers: Sequence[int], frames: int
+) -> Iterator[Frames]:
+    """Real video through a model's autoencoder, in chunks of `frames` that each start as a chain's would.
+
+    `real` gives the tiled frames with some numbers. Each chunk begins with the last frame of the one before, and the
+    last chunk is filled up with the last frame.
+    """
+    tail = real([numbers[0]])
+    for first in range(1, max(2, len(numbers)), frames - 1):
+        wanted = [numbers[min(index, len(numbers) - 1)] for index in range(first, first + frames - 1)]
+        chunk = autoencode(np.concatenate([tail, real(wanted)]))
+        yield chunk
+        tail = chunk[-1:]
 
 
 def history(start_frame: int, context: int, steps_per_frame: float) -> list[int]:

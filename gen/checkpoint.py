@@ -1,36 +1,50 @@
-"""Putting a fine-tune into a transformer: all of it, or an error. It never silently fails to apply."""
+"""Reading a fine-tune: NVIDIA's `.pt`, a safetensors file or a PEFT folder. It fits the base whole, or is refused."""
 
 import io
 import pickle
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from diffusers.loaders.single_file_utils import convert_cosmos_transformer_checkpoint_to_diffusers
 from safetensors import SafetensorError
 from torch import Tensor
 
-from gen.card import FILES
-from gen.files import local_file, local_folder
+from gen.card import FILES, Card
+from gen.files import local_file
+from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_files
 from reelkit.errors import InputError
 from reelkit.plain import from_json
 
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _WRAPPERS = re.compile(r"^(base_model\.model\.|transformer\.)|_checkpoint_wrapped_module\.|_orig_mod\.|base_layer\.")
 _LORA = re.compile(r"(.+)\.lora_([AB])(?:\.\w+)?\.weight")
+# Trainers save these beside the weights: Transformer Engine's extra state, and counters. None of them runs code.
+_HARMLESS_TYPES: list[Any] = [
+    io.BytesIO,
+    bytes,
+    np.dtype,
+    *(getattr(np.dtypes, name) for name in ("BoolDType", "Int32DType", "Int64DType", "Float32DType", "Float64DType")),
+    *((np.int64(0).__reduce__()[0], f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+]
 
 
 @dataclass(frozen=True)
 class FineTune:
-    """Under diffusers' names."""
+    """The tensors of a fine-tune under diffusers' names. They are mapped from its file, and not yet read."""
 
     location: str
     whole: dict[str, Tensor]  # every weight of the transformer, or none
     lora: dict[str, dict[str, Tensor]]  # for each weight that it changes, the matrices A and B
     alpha: float | None
-    rank_stabilised: bool = False
+    rank_stabilised: bool
+    has_ema_choice: bool  # the file holds the weights both with and without their moving average
+    reopen: Callable[[], "FineTune"]  # maps the file again, so that the pages that were read can leave memory
 
     def check(self, transformer: Any) -> None:
         shapes = {name: tuple(value.shape) for name, value in transformer.state_dict().items()}
@@ -46,40 +60,51 @@ class FineTune:
                 "  name the model that it was tuned from as the card's base"
             )
 
-    @torch.no_grad()
-    def apply(self, transformer: Any) -> None:
-        self.check(transformer)
-        for name, target in transformer.state_dict().items():
-            weight = self.whole.get(name, target)
-            if pair := self.lora.get(name):
-                assert self.alpha is not None
-                scale = self.alpha / len(pair["A"]) ** (0.5 if self.rank_stabilised else 1)
-                weight = weight.float().cpu() + scale * (pair["B"].float() @ pair["A"].float())
-            target.copy_(weight)
+    def applied_to(self, name: str, weight: Tensor, device: torch.device) -> Tensor:
+        """Return the named weight as this fine-tune leaves it. A LoRA is folded in on `device`, in fp32."""
+        weight = self.whole.get(name, weight)
+        if name not in self.lora:
+            return weight
+        assert self.alpha is not None
+        down, up = (self.lora[name][matrix].to(device, torch.float32) for matrix in "AB")
+        scale = self.alpha / len(down) ** (0.5 if self.rank_stabilised else 1)
+        change: Tensor = scale * (up @ down)
+        return weight.to(device, torch.float32) + change
 
 
-def read_checkpoint(location: str, alpha: float | None) -> FineTune:
+def read_checkpoint(location: str, alpha: float | None, ema: bool = True) -> FineTune:
     """NVIDIA's `.pt`, or a safetensors file: a whole transformer, a LoRA, or both."""
-    return _sorted(location, _tensors(location), alpha)
+    return _read(location, local_file(location), alpha, ema, rank_stabilised=False)
 
 
 def read_adapter(location: str) -> FineTune:
     """A PEFT folder."""
-    folder = local_folder(location, None, [ADAPTER_CONFIG, ADAPTER_WEIGHTS])
+    folder = adapter_files(location).fetch()
     config = from_json(local_file(str(folder / ADAPTER_CONFIG)).read_bytes(), f"{location}/{ADAPTER_CONFIG}")
     for option in "use_dora", "alpha_pattern":
         if config.get(option):
             raise InputError(f"{location} uses {option}, which is not supported\n  merge it into the model with PEFT")
-    tensors = _tensors(str(folder / ADAPTER_WEIGHTS))
-    return _sorted(location, tensors, config.get("lora_alpha"), bool(config.get("use_rslora")))
+    return _read(location, folder / ADAPTER_WEIGHTS, config.get("lora_alpha"), True, bool(config.get("use_rslora")))
 
 
-def _tensors(location: str) -> dict[str, Tensor]:
-    path = local_file(location)
+def fine_tunes(card: Card) -> list[FineTune]:
+    """The card's checkpoint and adapter, in the order in which they apply."""
+    adapter_is_file = card.adapter is not None and card.adapter.endswith(FILES)
+    tunes = []
+    if card.checkpoint:
+        tunes.append(read_checkpoint(card.checkpoint, None if adapter_is_file else card.lora_alpha, card.ema))
+    if card.adapter and adapter_is_file:
+        tunes.append(read_checkpoint(card.adapter, card.lora_alpha, card.ema))
+    elif card.adapter:
+        tunes.append(read_adapter(card.adapter))
+    return tunes
+
+
+def _tensors(location: str, path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        with torch.serialization.safe_globals([io.BytesIO]):  # Transformer Engine keeps its extra state in these
+        with torch.serialization.safe_globals(_HARMLESS_TYPES):
             loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError:
         raise InputError(f"{location} holds pickled code, which is never run\n  save its tensors alone") from None
@@ -90,14 +115,35 @@ def _tensors(location: str) -> dict[str, Tensor]:
     return dict(loaded["model"] if isinstance(loaded.get("model"), dict) else loaded)
 
 
-def _sorted(location: str, tensors: dict[str, Tensor], alpha: float | None, stabilised: bool = False) -> FineTune:
-    if any(name.startswith("net_ema.") for name in tensors):  # the average is what NVIDIA samples from
-        tensors = {name: value for name, value in tensors.items() if not name.startswith("net.")}
+def _read(location: str, path: Path, alpha: float | None, ema: bool, rank_stabilised: bool) -> FineTune:
+    tensors = _tensors(location, path)
+    has_ema_choice = all(any(name.startswith(prefix) for name in tensors) for prefix in ("net.", "net_ema."))
+    if has_ema_choice:
+        unwanted = "net." if ema else "net_ema."
+        tensors = {name: value for name, value in tensors.items() if not name.startswith(unwanted)}
     tensors = {_WRAPPERS.sub("", re.sub(r"^net(_ema)?\.", "", name)): value for name, value in tensors.items()}
     if any(name.startswith("blocks.") for name in tensors):
         tensors = convert_cosmos_transformer_checkpoint_to_diffusers(tensors)
 
-    whole, lora = {}, dict[str, dict[str, Tensor]]()
+    whole, lora = _split_lora(location, tensors)
+    if lora and not alpha:
+        raise InputError(
+            f"{location} holds a LoRA but not its alpha\n"
+            "  give the value used in training: --lora-alpha, or lora_alpha in the card"
+        )
+    if alpha and not lora:
+        raise InputError(
+            f"{location} holds no LoRA, so an alpha of {alpha} has nothing to apply to: is it the right file?"
+        )
+    reopen = partial(_read, location, path, alpha, ema, rank_stabilised)
+    return FineTune(location, whole, lora, alpha, rank_stabilised, has_ema_choice, reopen)
+
+
+def _split_lora(location: str, tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, dict[str, Tensor]]]:
+    if not tensors:
+        raise InputError(f"{location} holds no weights")
+    whole: dict[str, Tensor] = {}
+    lora: dict[str, dict[str, Tensor]] = {}
     for name, value in tensors.items():
         if not isinstance(value, Tensor):
             raise InputError(f"{location} holds {name}, which is not a tensor")
@@ -107,25 +153,7 @@ def _sorted(location: str, tensors: dict[str, Tensor], alpha: float | None, stab
                 raise InputError(f"{location} holds more than one LoRA for {match[1]}")
         else:
             whole[name] = value
-    if not tensors:
-        raise InputError(f"{location} holds no weights")
     for name, pair in lora.items():
         if len(pair) != 2:
             raise InputError(f"{location} holds only half of the LoRA for {name}")
-    if bool(lora) != bool(alpha):
-        raise InputError(
-            f"{location} holds a LoRA but not its alpha\n  give the value used in training: --lora-alpha, "
-            "or lora_alpha in the card"
-            if lora
-            else f"{location} holds no LoRA, so an alpha of {alpha} has nothing to apply to: is it the right file?"
-        )
-    return FineTune(location, whole, lora, alpha, stabilised)
-
-
-def fine_tunes(checkpoint: str | None, alpha: float | None, adapter: str | None) -> list[FineTune]:
-    """In the order in which they apply."""
-    loose = adapter is not None and adapter.endswith(FILES)
-    tunes = [read_checkpoint(checkpoint, None if loose else alpha)] if checkpoint else []
-    if adapter:
-        tunes.append(read_checkpoint(adapter, alpha) if loose else read_adapter(adapter))
-    return tunes
+    return whole, lora

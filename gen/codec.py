@@ -79,9 +79,6 @@ class Codec(nn.Module):
         again: Tensor = (self.measure(drawn[:some].detach()) - measured[:some].detach()) / measured.std(dim=0).detach()
         return functional.smooth_l1_loss(drawn, pixels, beta=0.1) + 0.02 * again.square().mean()
 
-    def redraw(self, pixels: Tensor) -> Tensor:
-        return self.draw(self.codes(pixels))
-
     def encode(self, pixels: Tensor) -> Tensor:
         """1 + 4k frames to latents [1, channels, 1 + k, 1, 1]."""
         return pack(self.codes(pixels[::2])[None])

@@ -13,7 +13,9 @@ from reelkit.plain import digest
 
 MILESTONES = 24  # frames kept of each real episode
 EPISODES_PER_TASK = 32
+NEIGHBOURS = 5  # real episodes that vote on how far along a frame is
 NEARLY_THERE = 0.85  # of an episode's whole movement; a pause is as still as an end, but not as far along
+HALFWAY = 0.5
 REST_SECONDS = 0.3
 STILL = 0.2  # of brisk real motion
 
@@ -35,12 +37,27 @@ class Milestones:
     def __init__(self, collected: Views) -> None:
         self.real, self.along = collected, {task: _along(real) for task, real in collected.items()}
 
-    def progress(self, task: str, frame: Views) -> float:
-        """How far along the real frames most like this one are, from 0 to 1. An unknown task is compared with all."""
-        tasks, seen = [digest(task)] if digest(task) in self.real else list(self.real), thumbnails(frame)
+    def progress(self, task: str, frame: Views, since: float = 0.0) -> float:
+        """How far along the real frames most like this one are, from `since` to 1.
+
+        A task that no real episode shows is compared with all.
+        """
+        tasks = [digest(task)] if digest(task) in self.real else list(self.real)
+        seen = thumbnails(frame)
+        along = np.concatenate([self.along[name] for name in tasks])
         apart = np.stack([distance(episode, seen).sum(axis=1) for name in tasks for episode in self.real[name]])
-        along, closest = np.concatenate([self.along[name] for name in tasks]), np.argsort(apart.min(axis=1))[:5]
+        apart[along < since] = np.inf
+        closest = np.argsort(apart.min(axis=1))[:NEIGHBOURS]
         return float(np.median(along[closest, apart[closest].argmin(axis=1)]))
+
+
+def looks_finished(along: Sequence[float], last_in_second_half: float) -> bool:
+    """From the progress at the end of each chunk, and that of the last frame among the second halves of episodes.
+
+    Some tasks end much as they began. Once a rollout has been past halfway, such a frame is taken as the end.
+    """
+    was_past_halfway = max(along) >= HALFWAY
+    return along[-1] >= NEARLY_THERE or (was_past_halfway and last_in_second_half >= NEARLY_THERE)
 
 
 def _along(real: Frames) -> Floats:

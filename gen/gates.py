@@ -56,7 +56,7 @@ def look_at(drawn: Frames, first: Frames, tiling: Tiling) -> Look:
 
     measures = {"frozen": -np.log(motion.max() + 0.01)}
     for index, camera in enumerate(sorted(tiles)):
-        name = camera.rpartition(".")[2]
+        name = camera.removeprefix("observation.images.")
         detail = _detail(tiles[camera][::-SPAN][:-1]) - _detail(start[camera])
         measures |= {
             f"jump/{name}": np.log((steps[0, index] + 0.5) / (steps[1:4, index].max() + 0.5)),

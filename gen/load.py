@@ -1,84 +1,84 @@
 """From a card to a model. The checks come first, and import no torch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from importlib.util import find_spec
-from threading import Lock
 
+from gen import guardrail
 from gen.card import Card
 from gen.chain import WorldModel
-from gen.files import local_folder
-from reelkit.episode import Views
+from gen.sources import base_files, tuned_files
+from reelkit import hardware
+from reelkit.episode import Frames
 from reelkit.errors import InputError
-from reelkit.schema import Camera
+from reelkit.hub import require_access
 
 _COSMOS_EXTRA = "transformers", "accelerate", "torchvision", "peft", "cosmos_guardrail"
 
 
-def check_runnable(card: Card, sampler: str = "exact") -> None:
+def check_sampler(card: Card, sampler: str) -> None:
     if card.family == "miniature" and sampler == "stock":
         raise InputError("sampler=stock runs a diffusers pipeline, and the miniature has none: use exact or fast")
     if card.family == "cosmos3" and sampler == "fast":
         raise InputError("Cosmos 3 runs only through diffusers' pipeline, so it has no sampler=fast: use exact")
-    if card.family != "miniature" and (missing := [name for name in _COSMOS_EXTRA if not find_spec(name)]):
+
+
+def check_packages(card: Card) -> None:
+    """That this machine can import all that the model needs."""
+    if not card.is_cosmos:
+        return
+    if missing := [name for name in _COSMOS_EXTRA if not find_spec(name)]:
         raise InputError(
             f"Cosmos needs {', '.join(missing)}\n  install the extra on every machine: pip install '.[cosmos]'"
         )
+    guardrail.require_importable()
 
 
-def check_weights(card: Card) -> None:
-    """That this machine can get at them. Only small files are fetched."""
-    if card.family != "miniature":
-        local_folder(card.weights, card.revision, ["model_index.json"])
+def machine_checks(card: Card, with_guardrail: bool) -> list[Callable[[], None]]:
+    """Checks of the packages, and of each repository or folder that a worker will read. None downloads anything."""
+    checks: list[Callable[[], None]] = [partial(check_packages, card)]
+    checks += [files.require_access for files in (base_files(card), *tuned_files(card))]
+    if with_guardrail and card.is_cosmos:
+        needed = guardrail.BLOCKLIST, guardrail.TEXT_MODEL, guardrail.FACE_FILTER
+        checks += [partial(require_access, files) for files in needed]
+    return checks
 
 
-@contextmanager
-def enough_memory(card: Card) -> Iterator[None]:
-    from torch import OutOfMemoryError
-
-    try:
-        yield
-    except OutOfMemoryError:
-        raise InputError(
-            f"the GPU has too little free memory for {card.frames} frames of {card.width}x{card.height}\n"
-            "  NVIDIA states 33 GB for a 2B model and 57 GB for a 14B. Use a larger GPU, a smaller model or a smaller "
-            "size, and see with nvidia-smi whether another process holds memory"
-        ) from None
+def enough_memory(card: Card) -> AbstractContextManager[None]:
+    work = f"{card.frames} frames of {card.width}x{card.height}"
+    return hardware.enough_memory(work, "use a larger GPU, a smaller model or a smaller size")
 
 
 def load_model(card: Card, sampler: str, prompts: Sequence[str], device: str) -> WorldModel:
-    """`prompts` is every prompt that the model will be given."""
-    check_runnable(card, sampler)
+    """`prompts` is every prompt that the model will be given. Cosmos must be used through `next_chunk`'s guardrail."""
+    check_sampler(card, sampler)
     import torch
 
-    from gen.cosmos import from_pipeline, load_pipeline, precision
+    from gen.cosmos import from_pipeline
     from gen.miniature import load_miniature
+    from gen.pipeline import load_pipeline, place_weights, precision
     from gen.stock import StockModel
 
     where = torch.device(device)
     with enough_memory(card):
         if card.family == "miniature":
             return load_miniature(card, sampler, where)
-        pipeline = load_pipeline(card, precision(where))
+        pipeline, tunes = load_pipeline(card, precision(card, where))
         if sampler == "stock" or card.family == "cosmos3":
+            place_weights(pipeline.transformer, tunes, where, list(pipeline.transformer.state_dict()))
             return StockModel(card, pipeline, where)
-        return from_pipeline(card, pipeline, sampler, prompts, where)
+        return from_pipeline(card, pipeline, sampler, prompts, where, tunes)
 
 
-def load_redraw(card: Card, cameras: Sequence[Camera], device: str) -> Callable[[Views], Views]:
-    """A function that passes real frames through the model's tiling and codec, and so gives them its look."""
+def load_autoencoder(card: Card, device: str) -> Callable[[Frames], Frames]:
+    """A function that encodes and decodes 1 + 4k tiled frames, and so gives them the look of the model's video."""
     import torch
 
     from gen.cosmos import load_vae
     from gen.miniature import read_miniature
-    from gen.model import to_frames, to_pixels
+    from gen.model import through_codec
 
     where = torch.device(device)
     codec = read_miniature(card, where).codec if card.family == "miniature" else load_vae(card, where)
-    alone = Lock()  # the Wan VAE keeps state between calls
-
-    def redraw(views: Views) -> Views:
-        with alone, torch.no_grad():
-            return card.tiling.split(to_frames(codec.redraw(to_pixels(card.tiling.join(views), where))), cameras)
-
-    return redraw
+    return partial(through_codec, codec, device=where)

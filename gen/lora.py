@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -10,19 +11,19 @@ import torch
 from torch import Tensor
 
 from gen.card import CARD, Card
-from gen.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from gen.cosmos import embed_and_free, load_pipeline, precision
-from gen.load import enough_memory
+from gen.cosmos import embed_and_place
 from gen.model import to_pixels
 from gen.network import Network
 from gen.objective import PROMPT_DROPOUT, Objective
+from gen.pipeline import load_pipeline, precision
+from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from gen.wan import WanCodec
 from reelkit.episode import Episode
 from reelkit.plain import to_json
 from reelkit.progress import say
 from reelkit.store import Store
 from reelkit.training import Stage, fit, rank
-from reelkit.weights import default_device, mixed_precision
+from reelkit.weights import mixed_precision
 
 LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2"]  # those that NVIDIA's recipe tunes
 HELD_OUT_CLIPS = 8
@@ -32,6 +33,17 @@ def objective(card: Card) -> Objective:
     """Each family's own noise levels: Predict2 scales them by the root of the latent frames, and 2.5 by 5."""
     shift = math.sqrt(1 + card.frames // 4) if card.family == "predict2" else 5
     return Objective(centre=math.log(shift), spread=1, very_noisy=0.05)
+
+
+def with_lora(transformer: Any, card: Card, lora_rank: int) -> Network:
+    """Add a new LoRA to the transformer, freeze the rest, and return the network that trains it."""
+    from peft import LoraConfig
+
+    transformer.add_adapter(LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules=LAYERS))
+    for parameter in transformer.parameters():
+        if parameter.requires_grad:
+            parameter.data = parameter.data.float()  # small updates vanish in bf16
+    return Network(transformer, recompute=True, context_time=card.context_time)
 
 
 def train_lora(
@@ -44,59 +56,59 @@ def train_lora(
     lora_rank: int,
     rate: float,
     seed: int,
+    device: torch.device,
 ) -> dict[str, list[float]]:
     """`card` is the base, fitted to the dataset. Returns the losses: of each step, and held out, before and after."""
-    from peft import LoraConfig, get_peft_model_state_dict
+    from peft import get_peft_model_state_dict
 
-    device = default_device()
-    with enough_memory(card):
-        pipeline = load_pipeline(card, precision(device))
-        texts = embed_and_free(pipeline, ["", *(card.prompt(episode.task) for episode in episodes)], device)
-        transformer, codec = pipeline.transformer.to(device), WanCodec(pipeline.vae.to(device))
+    pipeline, tunes = load_pipeline(card, precision(card, device))
+    texts = embed_and_place(pipeline, tunes, ["", *(card.prompt(episode.task) for episode in episodes)], device)
+    transformer = pipeline.transformer
+    codec = WanCodec(pipeline.vae.to(device))
+    torch.manual_seed(seed)
+    network = with_lora(transformer, card, lora_rank)
+
+    def latents(episode: int, start: int) -> Tensor:
+        """Each clip is encoded once, by whichever process first draws it."""
+        key = f"checkpoints/latents/{episode}-{start}.safetensors"
+        if (stored := out.get(key)) is None:
+            frames = np.minimum(start + np.arange(card.frames), len(episodes[episode]) - 1)  # the end is held
+            with torch.no_grad():
+                encoded = codec.encode(to_pixels(card.tiling.join(episodes[episode].views(frames.tolist())), device))
+            stored = out.create(key, safetensors.torch.save({"latents": encoded.half().contiguous()}))
+        return safetensors.torch.load(stored)["latents"].to(device).float()
+
+    def loss_on(clips: Sequence[tuple[int, int]], prompted: Sequence[bool]) -> Tensor:
+        prompts = [card.prompt(episodes[e].task) if keep else "" for (e, _), keep in zip(clips, prompted, strict=True)]
+        clean = torch.cat([latents(*clip) for clip in clips])
+        with mixed_precision(device):
+            return objective(card).loss(network, clean, torch.cat([texts[prompt] for prompt in prompts]))
+
+    clips = [(n, start) for n, episode in enumerate(episodes) for start in range(0, len(episode), card.frames // 2)]
+    held = len(episodes) - max(1, len(episodes) // 50)
+    training, held_out = [c for c in clips if c[0] < held] or clips, [c for c in clips if c[0] >= held]
+
+    @torch.no_grad()
+    def held_out_loss() -> float:
         torch.manual_seed(seed)
-        transformer.add_adapter(LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules=LAYERS))
-        for parameter in transformer.parameters():
-            if parameter.requires_grad:
-                parameter.data = parameter.data.float()  # small updates vanish in bf16
-        network = Network(transformer, recompute=True)
+        chosen = np.linspace(0, len(held_out) - 1, HELD_OUT_CLIPS).astype(int)
+        return float(np.mean([loss_on([held_out[n]], [True]).item() for n in chosen]))
 
-        def latents(episode: int, start: int) -> Tensor:
-            """Each clip is encoded once, by whichever process first draws it."""
-            key = f"checkpoints/latents/{episode}-{start}.safetensors"
-            if (stored := out.get(key)) is None:
-                frames = np.minimum(start + np.arange(card.frames), len(episodes[episode]) - 1)  # the end is held
-                with torch.no_grad():
-                    encoded = codec.encode(
-                        to_pixels(card.tiling.join(episodes[episode].views(frames.tolist())), device)
-                    )
-                stored = out.create(key, safetensors.torch.save({"latents": encoded.half().contiguous()}))
-            return safetensors.torch.load(stored)["latents"].to(device).float()
+    def loss(step: int, rng: np.random.Generator) -> Tensor:
+        chosen = [training[n] for n in rng.integers(len(training), size=batch)]
+        return loss_on(chosen, (rng.random(batch) > PROMPT_DROPOUT).tolist())
 
-        def loss_on(clips: Sequence[tuple[int, int]], prompted: Sequence[bool]) -> Tensor:
-            prompts = [
-                card.prompt(episodes[e].task) if keep else "" for (e, _), keep in zip(clips, prompted, strict=True)
-            ]
-            clean = torch.cat([latents(*clip) for clip in clips])
-            with mixed_precision(device):
-                return objective(card).loss(network, clean, torch.cat([texts[prompt] for prompt in prompts]))
+    @torch.enable_grad()
+    def warm_up() -> None:
+        torch.autograd.backward(loss(0, np.random.default_rng(seed)))
+        with torch.no_grad():
+            loss_on(held_out[:1], [True])
 
-        clips = [(n, start) for n, episode in enumerate(episodes) for start in range(0, len(episode), card.frames // 2)]
-        held = len(episodes) - max(1, len(episodes) // 50)
-        training, held_out = [c for c in clips if c[0] < held] or clips, [c for c in clips if c[0] >= held]
-
-        @torch.no_grad()
-        def held_out_loss() -> float:
-            torch.manual_seed(seed)
-            chosen = np.linspace(0, len(held_out) - 1, HELD_OUT_CLIPS).astype(int)
-            return float(np.mean([loss_on([held_out[n]], [True]).item() for n in chosen]))
-
-        def loss(step: int, rng: np.random.Generator) -> Tensor:
-            chosen = [training[n] for n in rng.integers(len(training), size=batch)]
-            return loss_on(chosen, (rng.random(batch) > PROMPT_DROPOUT).tolist())
-
-        before = held_out_loss()
-        losses = fit(transformer, loss, Stage("lora", steps, rate, seed, transformer, pretrained_rate=rate), out)
-        after = held_out_loss()
+    if device.type == "cuda":
+        network.compile(warm_up)
+    before = held_out_loss()
+    losses = fit(transformer, loss, Stage("lora", steps, rate, seed, transformer, pretrained_rate=rate), out)
+    after = held_out_loss()
 
     if rank() == 0:
         say(f"held-out loss: {before:.4f} before, {after:.4f} after")

@@ -13,6 +13,7 @@ from gen.model import LatentModel, to_pixels
 from gen.network import Network
 from gen.objective import PROMPT_DROPOUT, Objective
 from gen.sampler import Karras, fast
+from gen.sources import MINIATURE_WEIGHTS
 from gen.tiling import arrange
 from reelkit.episode import Episode
 from reelkit.parallel import ahead
@@ -21,9 +22,8 @@ from reelkit.schema import Schema
 from reelkit.shuffle import Shuffler
 from reelkit.store import Store, open_store
 from reelkit.training import Stage, fit, rank
-from reelkit.weights import default_device, load_safetensors, mixed_precision, to_safetensors
+from reelkit.weights import load_safetensors, mixed_precision, to_safetensors
 
-WEIGHTS = "model.safetensors"
 FRAMES = 33
 OBJECTIVE = Objective(centre=0.6, spread=1.5, least_time=0.3)
 _TOKENS, _TEXT_WIDTH = 4, 32
@@ -57,7 +57,7 @@ class Miniature(nn.Module):
 
 def read_miniature(card: Card, device: torch.device) -> Miniature:
     miniature = Miniature(card)
-    load_safetensors(miniature, open_store(card.weights), WEIGHTS)
+    load_safetensors(miniature, open_store(card.weights), MINIATURE_WEIGHTS)
     return miniature.to(device).eval().requires_grad_(False)
 
 
@@ -72,7 +72,15 @@ def load_miniature(card: Card, sampler: str, device: torch.device) -> LatentMode
 
 
 def train_miniature(
-    episodes: Sequence[Episode], schema: Schema, out: Store, *, codec_steps: int, steps: int, batch: int, seed: int
+    episodes: Sequence[Episode],
+    schema: Schema,
+    out: Store,
+    *,
+    codec_steps: int,
+    steps: int,
+    batch: int,
+    seed: int,
+    device: torch.device,
 ) -> dict[str, list[float]]:
     """From pictures and tasks alone. Returns each stage's losses."""
     card = Card(
@@ -89,19 +97,20 @@ def train_miniature(
         schema=schema,
     )
     torch.manual_seed(seed)
-    miniature = Miniature(card).to(default_device())
+    miniature = Miniature(card).to(device)
     losses = {"codec": _train_codec(miniature.codec, card, episodes, Stage("codec", codec_steps, 4e-3, seed), out)}
     stage = Stage("transformer", steps, 3e-3, seed)
     losses["transformer"] = train_transformer(miniature, card, episodes, stage, batch, out)
     if rank() == 0:
-        out.write(WEIGHTS, to_safetensors(miniature))
+        out.write(MINIATURE_WEIGHTS, to_safetensors(miniature))
         out.write(CARD, card.to_yaml())
     return losses
 
 
 def _train_codec(codec: Codec, card: Card, episodes: Sequence[Episode], stage: Stage, out: Store) -> list[float]:
-    device, batch = default_device(), 32
-    shuffler = Shuffler(episodes, lambda views, _: card.tiling.join(views), stage.steps, batch, stage.seed + rank())
+    device = next(codec.parameters()).device
+    batch = 32
+    shuffler = Shuffler(episodes, card.tiling.join, stage.steps, batch, stage.seed + rank())
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
         pictures = shuffler.pool(step).pictures
@@ -114,7 +123,7 @@ def _train_codec(codec: Codec, card: Card, episodes: Sequence[Episode], stage: S
 def train_transformer(
     miniature: Miniature, card: Card, episodes: Sequence[Episode], stage: Stage, batch: int, out: Store
 ) -> list[float]:
-    device = default_device()
+    device = miniature.transformer.device
 
     @torch.no_grad()
     def encode(episode: Episode) -> Tensor:

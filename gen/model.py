@@ -9,9 +9,8 @@ from torch import Tensor
 
 from gen.card import Card
 from gen.chain import NotFiniteError
-from gen.guardrail import Guardrail
 from gen.network import Network
-from gen.sampler import Solver, sample
+from gen.sampler import Karras, Solver, sample
 from reelkit.episode import Frames
 
 
@@ -21,10 +20,6 @@ class Codec(Protocol):
     def encode(self, pixels: Tensor) -> Tensor: ...
 
     def decode(self, latents: Tensor) -> Tensor: ...
-
-    def redraw(self, pixels: Tensor) -> Tensor:
-        """Any number of unrelated frames, each encoded and decoded alone."""
-        ...
 
 
 def to_pixels(frames: Frames, device: torch.device) -> Tensor:
@@ -57,19 +52,24 @@ class LatentModel:
     solver: Solver
     texts: Mapping[str, Tensor]  # each prompt's embedding, [1, tokens, width]
     negative: Tensor
-    guardrail: Guardrail | None = None
 
     @torch.no_grad()
     def generate(self, context: Frames, prompt: str, seed: int) -> Frames:
-        if self.guardrail:
-            self.guardrail.check_prompt(prompt)
         # The codec is causal, so the context needs no padding to a whole chunk.
         known = self.codec.encode(to_pixels(context, self.network.device))
         noise = draw_noise(self.card, known.shape[1], known.shape[3:], seed).to(known.device)
         prompts = self.network.read(torch.cat([self.texts[prompt], self.negative]))
         latents = sample(self.network, self.solver, known, noise, prompts, self.card.guidance)
-        frames = to_frames(self.codec.decode(latents))
-        return self.guardrail.check_video(frames) if self.guardrail else frames
+        return to_frames(self.codec.decode(latents))
+
+    @torch.no_grad()
+    def compile(self, unguided_too: bool) -> None:
+        """Compile the network now, for a chunk's own shapes, so that no chunk meets the compiler's faults."""
+        known = self.codec.encode(torch.zeros(1, self.card.height, self.card.width, 3, device=self.network.device))
+        noise = draw_noise(self.card, known.shape[1], known.shape[3:], seed=0).to(known.device)
+        prompts = self.network.read(torch.cat([self.negative, self.negative]))
+        solver = Karras(3, guide_above=10.0) if unguided_too else Karras(2)  # one step of each kind
+        self.network.compile(lambda: sample(self.network, solver, known, noise, prompts, self.card.guidance))
 
     def reconstruct(self, frames: Frames) -> Frames:
         return through_codec(self.codec, frames, self.network.device)

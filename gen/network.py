@@ -15,7 +15,10 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-CONTEXT_TIME = 1e-4  # the noise level that context frames are labelled with
+from gen.card import CONTEXT_TIME, ContextTime
+from reelkit.hardware import is_hardware_error
+from reelkit.progress import log
+
 _KERNELS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
@@ -32,16 +35,35 @@ class Prompts:
 
 
 class Network:
-    def __init__(self, transformer: Any, predicts_clean: bool = False, recompute: bool = False) -> None:
+    def __init__(
+        self,
+        transformer: Any,
+        predicts_clean: bool = False,
+        recompute: bool = False,
+        context_time: ContextTime = CONTEXT_TIME,
+    ) -> None:
         """Cosmos predicts velocity; the miniature, the clean latents. `recompute` is gradient checkpointing."""
         assert transformer.config.extra_pos_embed_type is None and transformer.config.patch_size[0] == 1
         self.transformer, self.predicts_clean, self.recompute = transformer, predicts_clean, recompute
         self.device, self.dtype = transformer.device, transformer.dtype
-        # On a GPU, fusing the norms, rotations and gates saves most of the memory traffic. One graph serves all blocks.
-        self.block: Callable[..., Tensor] = (
-            torch.compile(_block, dynamic=False) if self.device.type == "cuda" else _block
-        )
+        self.context_time = context_time
+        self.block: Callable[..., Tensor] = _block
         self._rotations: dict[torch.Size, tuple[Tensor, Tensor]] = {}
+
+    def compile(self, warm_up: Callable[[], object]) -> None:
+        """Compile the block by calling `warm_up`, which must run the network. If the compiler fails, do without it.
+
+        On a GPU, fusing the norms, rotations and gates saves most of the memory traffic. One graph serves all blocks.
+        """
+        try:
+            self.block = torch.compile(_block, dynamic=False)
+            warm_up()
+        except Exception as error:
+            if is_hardware_error(error):
+                raise
+            self.block = _block
+            cause = str(error).strip().partition("\n")[0]
+            log.warning(f"running without torch.compile, which is slower. It needs gcc and Python's headers: {cause}")
 
     def read(self, text: Tensor) -> Prompts:
         """From embeddings that Predict2.5's projection has already narrowed, [prompts, tokens, width]."""
@@ -58,7 +80,10 @@ class Network:
 
     def clean(self, latents: Tensor, time: Tensor, given: Tensor, prompts: Prompts) -> Tensor:
         """The best guess at the clean latents, from `(1 - time) * clean + time * noise`, with `time` [B]."""
-        output = self(latents, torch.where(given, CONTEXT_TIME, time[:, None]), given, prompts)
+        times = time[:, None].expand(given.shape)
+        if self.context_time != "current":
+            times = torch.where(given, self.context_time, times)
+        output = self(latents, times, given, prompts)
         return output if self.predicts_clean else latents - time.view(-1, 1, 1, 1, 1) * output
 
     def __call__(self, latents: Tensor, times: Tensor, given: Tensor, prompts: Prompts) -> Tensor:
@@ -113,7 +138,8 @@ def _block(
 
     h, gate = _modulated(block.norm2, x, clock, shared)
     layer = block.attn2
-    query = _heads(layer.to_q(h.flatten(1, 2)), layer.heads, layer.norm_q).expand(len(text_keys), -1, -1, -1)
+    query = _heads(layer.to_q(h.flatten(1, 2)), layer.heads, layer.norm_q)
+    query = query.expand(len(text_keys), -1, -1, -1).contiguous()  # older cuDNN misreads a batch stride of 0
     x = x.addcmul(gate, _attend(layer, query, text_keys, text_values, text_bias).unflatten(1, x.shape[1:3]))
 
     h, gate = _modulated(block.norm3, x, clock, shared)

@@ -24,7 +24,10 @@ class Solver(Protocol):
 
 @dataclass(frozen=True)
 class Karras:
-    """Euler steps between noise levels spaced as in Karras et al. (2022): Predict2's own solver."""
+    """Euler steps between noise levels spaced as in Karras et al. (2022), as diffusers samples Predict2.
+
+    NVIDIA's own code takes second-order steps over one more level, so its video is close to this but not equal.
+    """
 
     levels: int
     highest: float = 80.0

@@ -36,20 +36,11 @@ class WanCodec:
         )
 
     def encode(self, pixels: Tensor) -> Tensor:
-        return self._latents(pixels.permute(3, 0, 1, 2)[None])
-
-    def decode(self, latents: Tensor) -> Tensor:
-        return self._video(latents)[0].permute(1, 2, 3, 0)
-
-    def redraw(self, pixels: Tensor) -> Tensor:
-        stills = pixels.permute(0, 3, 1, 2)[:, :, None]
-        return torch.cat([self._video(self._latents(some)) for some in stills.split(8)])[:, :, 0].permute(0, 2, 3, 1)
-
-    def _latents(self, video: Tensor) -> Tensor:
+        video = pixels.permute(3, 0, 1, 2)[None].to(self.vae.dtype)
         # The posterior's mean, as in NVIDIA's code. A sample of it would spend the seed's randomness.
-        latents: Tensor = self.vae.encode(video.to(self.vae.dtype)).latent_dist.mode().float()
+        latents: Tensor = self.vae.encode(video).latent_dist.mode().float()
         return (latents - self.mean) / self.spread
 
-    def _video(self, latents: Tensor) -> Tensor:
+    def decode(self, latents: Tensor) -> Tensor:
         video: Tensor = self.vae.decode((latents * self.spread + self.mean).to(self.vae.dtype)).sample
-        return video
+        return video[0].permute(1, 2, 3, 0)

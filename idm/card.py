@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import safetensors
+
 from reelkit.errors import InputError
 from reelkit.plain import build, digest, from_json, require_format
 from reelkit.schema import Schema
-from reelkit.store import Store
+from reelkit.store import Store, open_store
 
 CARD, WEIGHTS = "idm.json", "idm.safetensors"  # the card is written last
 METHOD = 2  # raise it when the same weights come to give other labels, so that a run never mixes old and new
@@ -36,5 +38,17 @@ def read_idm_card(store: Store) -> IdmCard:
     return build(IdmCard, plain, store.where(CARD))
 
 
+def require_idm(location: str) -> None:
+    read_idm_card(open_store(location))
+
+
 def idm_fingerprint(store: Store) -> str:
-    return digest(store.read(WEIGHTS), METHOD)
+    """Covers the card and all of the weights. Raises InputError if they have been cut short."""
+    weights = store.cached(WEIGHTS)
+    try:
+        safetensors.safe_open(weights, "numpy")
+    except safetensors.SafetensorError as error:
+        raise InputError(
+            f"{store.where(WEIGHTS)} is damaged: {error}\n  copy it again, or train the IDM again"
+        ) from None
+    return digest(weights.read_bytes(), read_idm_card(store), METHOD)

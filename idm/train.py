@@ -1,6 +1,6 @@
 """Training an IDM from a dataset's pictures, state and action, and nothing else."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +12,9 @@ from idm.augment import at_pace, degrade, reframe
 from idm.calibrate import calibrate
 from idm.card import IdmCard
 from idm.model import BATCH, MOMENT, Idm, backbone
+from idm.redrawn import Redraw, redrawn_episodes, remove_redrawn
 from idm.split import Split
-from reelkit.episode import Episode, Frames, Views, in_parts
+from reelkit.episode import Episode, Frames, in_parts
 from reelkit.hub import download
 from reelkit.lerobot.reader import fingerprint
 from reelkit.motion import Motion
@@ -22,12 +23,13 @@ from reelkit.progress import track
 from reelkit.schema import Schema, of_kind
 from reelkit.shuffle import Shuffler
 from reelkit.store import Store
-from reelkit.training import Stage, fit, rank
-from reelkit.weights import default_device, mixed_precision
+from reelkit.training import Stage, barrier, fit, rank
+from reelkit.weights import mixed_precision
 
-Redraw = Callable[[Views], Views]  # passes frames through a world model's codec
 CLIP = 48  # frames in each of the timeline's examples
 PLENTY = 100  # episodes
+ONE_LOOK_EACH = 300  # episodes; from so many on, the timeline sees each one as filmed, degraded or redrawn, not as all
+LOOKS = "filmed", "degraded", "redrawn"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +42,9 @@ class Recipe:
 
 
 def train_idm(
-    split: Split, schema: Schema, recipe: Recipe, out: Store, redraw: Redraw | None = None
-) -> tuple[Idm, dict[str, list[float]]]:
-    """Returns the IDM, already saved in `out`, and each stage's losses."""
+    split: Split, schema: Schema, recipe: Recipe, out: Store, device: torch.device, redraw: Redraw | None = None
+) -> dict[str, list[float]]:
+    """Saves the IDM in `out`, and returns each stage's losses."""
     pretrained = None
     if recipe.backbone != "small":
         name = recipe.backbone.removeprefix("hf://")
@@ -59,18 +61,31 @@ def train_idm(
         steady=steady_dimensions(split.training, schema),
     )
     torch.manual_seed(recipe.seed)
-    idm = Idm(card, pretrained).to(default_device())
+    idm = Idm(card, pretrained).to(device)
     _standardise(idm, split.training)
     idm.follows[motion.live] = torch.from_numpy(motion.follows).to(idm.follows)
 
+    redrawn: dict[int, Episode] = {}
+    if redraw:
+        count = len(split.training)
+        wanted = {n: episode for n, episode in enumerate(split.training) if "redrawn" in _looks(n, count, LOOKS)}
+        redrawn = redrawn_episodes(wanted | dict(enumerate(split.calibration, count)), redraw, recipe.size, out)
+    held_out = {n - len(split.training): episode for n, episode in redrawn.items() if n >= len(split.training)}
+
     stage = Stage("frames", recipe.steps, 3e-3, recipe.seed, pretrained, pretrained_rate=3e-5)
-    losses = {"frames": _train_reader(idm, split.training, stage, recipe.batch, out, redraw)}
+    losses = {"frames": _train_reader(idm, split.training, stage, recipe.batch, out, redrawn)}
     stage = Stage("timeline", -(-recipe.steps // 2), 3e-3, recipe.seed)
-    losses["timeline"] = _train_timeline(idm, _readings(idm, split.training, redraw, recipe.seed), stage, out)
-    calibrate(idm.eval(), _readings(idm, split.calibration, redraw, recipe.seed))
+    losses["timeline"] = _train_timeline(idm, _readings(idm, split.training, redrawn, recipe.seed), stage, out)
+    calibrate(idm.eval(), _readings(idm, split.calibration, held_out, recipe.seed))
+    barrier()
     if rank() == 0:
         idm.save(out)
-    return idm, losses
+        remove_redrawn(out)
+    return losses
+
+
+def _looks(number: int, episodes: int, looks: Sequence[str]) -> Sequence[str]:
+    return looks if episodes < ONE_LOOK_EACH else [looks[number % len(looks)]]
 
 
 def steady_dimensions(episodes: Sequence[Episode], schema: Schema) -> tuple[int, ...]:
@@ -105,15 +120,15 @@ def _surprise(log_expected: Tensor, error: Tensor) -> Tensor:
 
 
 def _train_reader(
-    idm: Idm, episodes: Sequence[Episode], stage: Stage, batch: int, out: Store, redraw: Redraw | None
+    idm: Idm, episodes: Sequence[Episode], stage: Stage, batch: int, out: Store, redrawn: Mapping[int, Episode]
 ) -> list[float]:
-    def prepare(views: Views, number: int) -> Frames:
-        return idm.pictures(redraw(views) if redraw and number % 3 == 0 else views)
-
     # A few episodes can be told apart by where things stand, and would be learned by heart. Those get every look.
     scarcity = max(0.0, 1 - len(episodes) / PLENTY) ** 2
-    episodes = [episode for episode in episodes for _ in range(3 if scarcity and redraw else 1)]
-    shuffler = Shuffler(episodes, prepare, stage.steps, batch, stage.seed + rank())
+    if redrawn and scarcity:
+        episodes = [one for n, episode in enumerate(episodes) for one in (episode, episode, redrawn[n])]
+    elif redrawn:
+        episodes = [redrawn[n] if LOOKS[n % len(LOOKS)] == "redrawn" else one for n, one in enumerate(episodes)]
+    shuffler = Shuffler(episodes, idm.pictures, stage.steps, batch, stage.seed + rank())
     targets = torch.cat([idm.targets(episode) for episode in episodes])
     # One frame cannot show a step, but two frames show the sum of the steps between them. Learning a position
     # with those differences makes errors cancel along a video, where errors in single steps would add up.
@@ -144,19 +159,21 @@ def _train_reader(
     return fit(idm.reader, loss, stage, out)
 
 
-def _readings(idm: Idm, episodes: Sequence[Episode], redraw: Redraw | None, seed: int) -> list[tuple[Tensor, Tensor]]:
+def _readings(
+    idm: Idm, episodes: Sequence[Episode], redrawn: Mapping[int, Episode], seed: int
+) -> list[tuple[Tensor, Tensor]]:
     """Readings and targets of whole episodes: as filmed, degraded, and redrawn. Many episodes get one look each."""
-    looks = ["filmed", "degraded", "redrawn"][: 3 if redraw else 2]
+    looks = LOOKS if redrawn else LOOKS[:2]
 
     def decode(number: int) -> dict[str, Frames]:
-        parts: dict[str, list[Frames]] = {
-            look: [] for look in (looks if len(episodes) < 300 else [looks[number % len(looks)]])
+        shown = {
+            look: redrawn[number] if look == "redrawn" else episodes[number]
+            for look in _looks(number, len(episodes), looks)
         }
-        for views in in_parts(episodes[number].videos):
-            filmed = idm.pictures(views)
-            for look, some in parts.items():
-                some.append(idm.pictures(redraw(views)) if redraw and look == "redrawn" else filmed)
-        return {look: np.concatenate(some) for look, some in parts.items()}
+        decoded = {
+            one: np.concatenate([idm.pictures(part) for part in in_parts(one.videos)]) for one in set(shown.values())
+        }
+        return {look: decoded[episode] for look, episode in shown.items()}
 
     found: list[tuple[Tensor, Tensor]] = []
     for episode, seen in zip(track(episodes, "reading episodes"), ahead(decode, range(len(episodes))), strict=True):

@@ -1,4 +1,4 @@
-"""The two ways a command can end badly. Each message names the thing, the cause and the next step."""
+"""The ways in which a command can end badly. Each message names the thing, the cause and the next step."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class WorkError(RuntimeError):
     """The work was tried and failed. Exit code 1."""
+
+
+class HardwareError(WorkError):
+    """This machine or its GPU cannot do the work, though another one might."""
 
 
 def choices(wrong: str, known: Collection[str]) -> str:

@@ -1,5 +1,6 @@
-"""Progress on stderr: a bar on a terminal, an occasional line in a job's log."""
+"""Messages and progress on stderr: a bar on a terminal, an occasional line in a job's log."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -10,8 +11,23 @@ T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 20
 
 
+class _StderrHandler(logging.Handler):
+    """Writes to whatever `sys.stderr` is at the time, since a progress bar or a notebook replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {level}{self.format(record)}", file=sys.stderr, flush=True)
+
+
+log = logging.getLogger("dreamreel")
+if not log.handlers:  # a program that has set this logger up keeps its own settings
+    log.addHandler(_StderrHandler())
+    log.setLevel(log.level or logging.INFO)
+    log.propagate = False
+
+
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    log.info(message)
 
 
 def duration(seconds: float) -> str:

@@ -25,12 +25,12 @@ class Pool:
 
 class Shuffler:
     def __init__(
-        self, episodes: Sequence[Episode], prepare: Callable[[Views, int], Frames], steps: int, batch: int, seed: int
+        self, episodes: Sequence[Episode], prepare: Callable[[Views], Frames], steps: int, batch: int, seed: int
     ) -> None:
-        """`prepare` turns some of an episode's frames into training pictures; its number varies with each call."""
+        """`prepare` turns some of an episode's frames into training pictures."""
         self.episodes, self.prepare, self.steps, self.seed = episodes, prepare, steps, seed
         self.starts = np.cumsum([0, *map(len, episodes)])
-        self.example = prepare(episodes[0].views([0]), 0)[0]
+        self.example = prepare(episodes[0].views([0]))[0]
         self.size = int(min(self.starts[-1], POOL_BYTES // self.example.nbytes, steps * batch))
         self.pools = 1 if self.size == self.starts[-1] else -(-steps * batch // (USES_PER_FRAME * self.size))
         self._loading: dict[int, Future[Pool]] = {}
@@ -54,7 +54,7 @@ class Shuffler:
             for start in range(cuts[index], cuts[index + 1], 64):
                 place = slice(start, min(start + 64, cuts[index + 1]))
                 views = self.episodes[index].views((rows[place] - self.starts[index]).tolist())
-                pictures[place] = self.prepare(views, number + index + start)
+                pictures[place] = self.prepare(views)
 
         for _ in ahead(decode, range(len(self.episodes))):
             pass

@@ -1,16 +1,21 @@
 """Bytes under keys, in a folder or a bucket. A reader sees a whole object or none."""
 
+import errno
 import os
+import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Event
 
 from reelkit.errors import InputError, WorkError
 
 PARTIAL = ".partial-"
-_LITTER = (".DS_Store", "Thumbs.db")
+CLOCK_TICK_SECONDS = 2.0  # a file this new could change again and keep its time, on the coarsest file systems
+_USERS_TO_MEND = errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG, errno.EISDIR
+_LITTER = ".DS_Store", "Thumbs.db", "lost+found"
 
 
 class Store(ABC):
@@ -42,14 +47,27 @@ class Store(ABC):
         """Raises FileNotFoundError for a missing key."""
 
     @abstractmethod
+    def stamps(self, keys: Sequence[str]) -> dict[str, str | None]:
+        """For each key, a text that changes whenever its bytes do; None where that cannot be promised."""
+
+    @abstractmethod
     def path(self, key: str) -> Path:
         """A local file with the key's bytes, for reading."""
+
+    @abstractmethod
+    def cached(self, key: str) -> Path:
+        """Like `path`, but a remote file is fetched once for the whole machine and kept. This is for weights."""
 
     @abstractmethod
     def child(self, folder: str) -> "Store": ...
 
     def where(self, key: str) -> str:
         return f"{self.location}/{key}"
+
+    def lies_in(self, other: "Store") -> bool:
+        """Whether this is the other store or a folder in it, also by way of symbolic links."""
+        mine, theirs = (s.location if "://" in s.location else os.path.realpath(s.location) for s in (self, other))
+        return f"{mine}/".startswith(f"{theirs}/") or f"{self.location}/".startswith(f"{other.location}/")
 
     def exists(self, key: str) -> bool:
         try:
@@ -99,16 +117,29 @@ class Folder(Store):
     def __init__(self, root: str | Path) -> None:
         self.root = Path(os.path.abspath(os.path.expanduser(root)))
         self.location = str(self.root)
-        if blocking := [path for path in (self.root, *self.root.parents) if path.is_file()]:
+        with self._reading(""):
+            blocking = [path for path in (self.root, *self.root.parents) if path.is_file()]
+        if blocking:
             raise InputError(f"{blocking[0]} is a file, where a folder is needed")
 
     def read(self, key: str) -> bytes:
-        return (self.root / key).read_bytes()
+        with self._reading(key):
+            return (self.root / key).read_bytes()
 
     def read_part(self, key: str, start: int, most: int) -> bytes:
-        with (self.root / key).open("rb") as file:
+        with self._reading(key), (self.root / key).open("rb") as file:
             file.seek(start)
             return file.read(most)
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError):
+            raise FileNotFoundError(self.where(key)) from None
+        except OSError as error:
+            kind = InputError if error.errno in _USERS_TO_MEND else StoreError
+            raise kind(f"cannot read {error.filename or self.where(key)}: {error.strerror}") from error
 
     def write(self, key: str, data: bytes) -> None:
         with self._staged(key, data) as staged:
@@ -145,24 +176,51 @@ class Folder(Store):
                 (self.root / folder).rmdir()
 
     def sizes(self, folder: str = "") -> dict[str, int]:
-        found = {}
-        for parent, _, names in os.walk(self.root / folder, followlinks=True):
-            prefix = Path(parent).relative_to(self.root)
-            for name in names:
-                if not name.startswith(PARTIAL) and name not in _LITTER:
-                    try:
-                        found[(prefix / name).as_posix()] = os.stat(os.path.join(parent, name)).st_size
-                    except FileNotFoundError:  # a link to nothing, or deleted since the listing
-                        continue
-        return dict(sorted(found.items()))
+        with self._reading(folder):
+            return dict(sorted(self._walk(self.root / folder, ancestors=())))
+
+    def _walk(self, folder: Path, ancestors: tuple[str, ...]) -> Iterator[tuple[str, int]]:
+        real = os.path.realpath(folder)
+        if real in ancestors:
+            raise OSError(errno.ELOOP, "it is a link to a folder that holds it", str(folder))
+        try:
+            entries = list(os.scandir(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        prefix = folder.relative_to(self.root)
+        for entry in entries:
+            if entry.name.startswith(PARTIAL) or entry.name in _LITTER:
+                continue
+            if entry.is_dir():
+                yield from self._walk(Path(entry.path), (*ancestors, real))
+            else:
+                with suppress(FileNotFoundError):  # a link to nothing, or deleted since the listing
+                    yield (prefix / entry.name).as_posix(), entry.stat().st_size
 
     def size(self, key: str) -> int:
-        if not (self.root / key).is_file():
-            raise FileNotFoundError(self.where(key))
-        return (self.root / key).stat().st_size
+        with self._reading(key):
+            if not (self.root / key).is_file():
+                raise FileNotFoundError
+            return (self.root / key).stat().st_size
+
+    def stamps(self, keys: Sequence[str]) -> dict[str, str | None]:
+        def stamp(key: str) -> str | None:
+            with self._reading(key):
+                file = (self.root / key).stat()
+            if time.time() - file.st_ctime < CLOCK_TICK_SECONDS:
+                return None
+            return f"{file.st_size}-{file.st_mtime_ns}-{file.st_ctime_ns}-{file.st_ino}"
+
+        return {key: stamp(key) for key in keys}
 
     def path(self, key: str) -> Path:
-        return self.root / key
+        path = self.root / key
+        if os.path.exists(path) and not os.access(path, os.R_OK):
+            raise InputError(f"cannot read {path}: {os.strerror(errno.EACCES)}")
+        return path
+
+    def cached(self, key: str) -> Path:
+        return self.path(key)
 
     def child(self, folder: str) -> "Folder":
         return Folder(self.root / folder)
@@ -172,6 +230,15 @@ class StoreError(WorkError):
     """The store cannot be used. No entry is to blame, and what was finished is still there."""
 
 
+_known_to_work = Event()
+is_known_to_work = _known_to_work.is_set
+
+
+def assume_stores_work() -> None:
+    """For a worker, whose driver has reached the stores already: one that does not answer is waited for."""
+    _known_to_work.set()
+
+
 def open_store(location: str | Path) -> Store:
     """A path, or `s3://bucket/prefix`."""
     location = str(location)
@@ -179,6 +246,8 @@ def open_store(location: str | Path) -> Store:
         from reelkit.s3 import Bucket
 
         return Bucket.open(location)
+    if location.startswith(("s3:/", "hf:/")) and "://" not in location:
+        raise InputError(f'"{location}" has lost a slash, as it does in a pathlib.Path: give it as text, with "://"')
     if "://" in location or not location.strip():
         raise InputError(f'"{location}" is not a location: give a path or s3://bucket/prefix')
     return Folder(location)

@@ -2,8 +2,10 @@
 
 import io
 import time
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 
 from reelkit.errors import WorkError
 from reelkit.plain import require_format, seed_from
-from reelkit.progress import progress
+from reelkit.progress import log, progress
 from reelkit.store import Store
 
 CHECKPOINT_FORMAT = 1
@@ -35,15 +37,39 @@ def rank() -> int:
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
+def world_size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def barrier() -> None:
+    if distributed.is_initialized():
+        distributed.barrier()
+
+
+def _read_checkpoint(out: Store, key: str) -> dict[str, Any] | None:
+    """None if there is none, or it is damaged."""
+    stored = out.get(key)
+    if stored is None:
+        return None
+    try:
+        if zipfile.ZipFile(io.BytesIO(stored)).testzip() is None:  # torch itself does not look at the checksums
+            checkpoint: dict[str, Any] = torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True)
+            require_format(checkpoint["format"], CHECKPOINT_FORMAT, out.where(key))
+            return checkpoint
+    except (zipfile.BadZipFile, EOFError, RuntimeError):
+        pass
+    log.warning(f"{out.where(key)} is damaged, so that stage is trained again from its beginning")
+    return None
+
+
+@torch.enable_grad()
 def fit(module: nn.Module, loss: Loss, stage: Stage, out: Store) -> list[float]:
     """Train in place, and return every step's loss. A step's randomness depends on its number alone."""
     learned = [parameter for parameter in module.parameters() if parameter.requires_grad]
     optimisers = _Optimisers(learned, stage)
     frozen = {name for name, parameter in module.named_parameters() if not parameter.requires_grad}
     key, losses = f"checkpoints/{stage.name}.pt", []
-    if stored := out.get(key):
-        checkpoint = torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True)
-        require_format(checkpoint["format"], CHECKPOINT_FORMAT, out.where(key))
+    if checkpoint := _read_checkpoint(out, key):
         module.load_state_dict(module.state_dict() | checkpoint["module"])
         for optimiser, state in zip(optimisers.all, checkpoint["optimisers"], strict=False):
             optimiser.load_state_dict(state)
@@ -68,7 +94,10 @@ def fit(module: nn.Module, loss: Loss, stage: Stage, out: Store) -> list[float]:
             torch.autograd.backward(value)
             _average_gradients(learned)
             if not torch.nn.utils.clip_grad_norm_(learned, 1.0).isfinite():
-                raise WorkError(f"training the {stage.name} diverged at step {step}; its last checkpoint is intact")
+                raise WorkError(
+                    f"training the {stage.name} diverged at step {step}; its last checkpoint is intact\n"
+                    "  a LoRA goes on from there with a lower `rate`"
+                )
             optimisers.step(min((step + 1) / (0.03 * stage.steps), 1 - step / stage.steps))
             losses.append(value.item())
             update(step + 1, f"loss {np.mean(losses[-50:]):.4f}")

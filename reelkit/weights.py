@@ -18,7 +18,7 @@ def to_safetensors(module: nn.Module) -> bytes:
 
 def load_safetensors(module: nn.Module, store: Store, key: str) -> None:
     try:
-        module.load_state_dict(safetensors.torch.load(store.read(key)))
+        module.load_state_dict(safetensors.torch.load(store.cached(key).read_bytes()))
     except (FileNotFoundError, SafetensorError, RuntimeError) as error:
         raise InputError(f"{store.where(key)} does not hold the weights that its card describes: {error}") from None
 

@@ -1,12 +1,15 @@
+import atexit
 import os
-import sys
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).parents[1]
-DOUBLES = ROOT / "tests" / "doubles"
+CACHE = Path(tempfile.mkdtemp(prefix="test-cache-"))
+atexit.register(shutil.rmtree, CACHE, ignore_errors=True)
 
 # Before anything imports Ray, boto3 or the Hub's client: no test may reach past 127.0.0.1 or use real credentials.
 for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_")) or name == "HF_TOKEN"]:
@@ -24,9 +27,11 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     OMP_NUM_THREADS="1",
-    PYTHONPATH=os.pathsep.join([str(ROOT), str(DOUBLES)]),
+    HF_HOME=str(CACHE / "huggingface"),
+    HF_HUB_CACHE=str(CACHE / "hub"),
+    XDG_CACHE_HOME=str(CACHE),
+    PYTHONPATH=str(ROOT),
 )
-sys.path.insert(0, str(DOUBLES))
 settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -54,6 +59,15 @@ def real(tmp_path_factory):
     return record(tmp_path_factory.mktemp("sandbox") / "real", 4, BUILT_IN_LAYOUTS)
 
 
+@pytest.fixture(scope="session")
+def guardrail_weights():
+    """Stand-in weights in the Hub's cache, for NVIDIA's real guardrail package."""
+    from benchmarks.random_guardrail import write_guardrail
+
+    write_guardrail(CACHE / "hub")
+    return CACHE / "hub"
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process: its exit code, stdout and stderr."""
@@ -69,7 +83,7 @@ def cli(capsys):
 
 @pytest.fixture
 def inline(monkeypatch):
-    """Runs do their jobs in this process, through the real workers, in place of Ray actors."""
-    from tests.inline import without_ray
+    """Runs do their jobs in this process, through the real pool and workers. Gives the list of jobs done."""
+    from tests.simulated_ray import SimulatedRay
 
-    return without_ray(monkeypatch)
+    return SimulatedRay(monkeypatch).jobs

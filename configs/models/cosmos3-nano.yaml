@@ -1,4 +1,4 @@
-# Cosmos3-Nano, through diffusers' own pipeline. The revision is a branch: put its commit here to pin it.
+# Cosmos3-Nano, through diffusers' own pipeline.
 family: cosmos3
 weights: hf://nvidia/Cosmos3-Nano
 revision: main
@@ -8,4 +8,6 @@ frames: 93
 tiles: grid
 fps: 16
 guidance: 6
-prompt_prefix: "The robot arm is performing a task. "
+schedule: shift
+shift: 10
+prompt_template: "The robot arm is performing a task. {task}"

@@ -1,11 +1,15 @@
-# Cosmos-Predict2.5 14B, tuned to no robot. The revision is a branch: put its commit here to pin it.
+# Cosmos-Predict2.5 14B, post-trained, tuned to no robot.
 family: predict2.5
 weights: hf://nvidia/Cosmos-Predict2.5-14B
 revision: diffusers/base/post-trained
-width: 768
-height: 432
+ema: true
+width: 1280
+height: 704
+tuning_size: [432, 768]
 frames: 93
 tiles: grid
 fps: 16
 steps: 36
-prompt_prefix: "The robot arm is performing a task. "
+schedule: karras
+context_time: 0.0001
+prompt_template: "The robot arm is performing a task. {task}"

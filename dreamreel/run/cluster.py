@@ -2,13 +2,30 @@
 
 import logging
 import os
-from collections.abc import Iterator
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 from unittest.mock import patch
 
+from dreamreel.run.actor import Place
+from reelkit.cache import temporary_folder
 from reelkit.errors import InputError
 from reelkit.parallel import cores
 from reelkit.store import Store, open_store
+
+MAX_TMPDIR_LENGTH = 20  # characters; Ray puts sockets under it, and their paths have a limit
+
+
+@dataclass(frozen=True)
+class Machine:
+    place: Place
+    gpus: int
+    cpus: int
 
 
 def on_cluster() -> bool:
@@ -21,87 +38,113 @@ def connected() -> Iterator[None]:
     """Ray that the caller has started already is used as it is, and left running."""
     import ray
     from ray._private import ray_constants
-    from ray._private.node import Node
 
     if ray.is_initialized():
         yield
         return
-    # Under `uv run`, Ray would upload the working directory and build each worker an environment of its own.
-    with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+    with (
+        # Under `uv run`, Ray would upload the working directory and build each worker an environment of its own.
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),  # it prints a C++ stack at SIGTERM
+        _joined_cluster() if on_cluster() else _private_ray(),
+    ):
+        yield
+
+
+@contextmanager
+def _joined_cluster() -> Iterator[None]:
+    import ray
+
+    try:
+        _init_ray()
+    except ConnectionError:
+        raise InputError("no Ray cluster answers at RAY_ADDRESS\n  start one, or unset that variable") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private_ray() -> Iterator[None]:
+    import ray
+    from ray._private import ray_constants
+    from ray._private.node import Node
+
+    private = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, what binds every port to 127.0.0.1
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # at the default of 15, any other busy process all but stops a run
+    }
+    tmpdir = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    with (
+        temporary_folder(tmpdir if len(tmpdir) <= MAX_TMPDIR_LENGTH else "/tmp") as folder,
+        patch.dict(os.environ, private),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # The API server asks the cloud metadata address even with statistics off, and Ray has no switch for it.
+        patch.object(Node, "start_api_server"),
+    ):
         try:
-            if on_cluster():
-                try:
-                    ray.init(logging_level=logging.ERROR)
-                except ConnectionError:
-                    raise InputError(
-                        "no Ray cluster answers at RAY_ADDRESS\n  start one, or unset that variable"
-                    ) from None
-                yield
-                return
-            private = {
-                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, what binds every port to 127.0.0.1
-                "RAY_USAGE_STATS_ENABLED": "0",
-                "RAY_worker_niceness": "0",  # at the default of 15, any other busy process all but stops a run
-            }
-            # The API server asks the cloud metadata address even with statistics off, and Ray has no switch for it.
-            with (
-                patch.dict(os.environ, private),
-                patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-                patch.object(Node, "start_api_server"),
-            ):
-                ray.init(
-                    address="local",
-                    num_gpus=_local_gpus(),
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                    object_store_memory=200 * 2**20,
-                )
-                yield
+            _init_ray(
+                address="local",
+                num_gpus=len(local_gpu_ids()),
+                include_dashboard=False,
+                object_store_memory=200 * 2**20,
+                _temp_dir=str(folder),
+            )
+            yield
         finally:
             ray.shutdown()
 
 
-def _local_gpus() -> int:
-    """Those that torch calls `cuda`. Left to itself, Ray would count Apple's and Intel's too."""
+def _init_ray(**options: Any) -> None:
+    """Ray installs its own handler for SIGTERM. The one that was there is put back."""
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
+    ray.init(logging_level=logging.ERROR, **options)
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
+
+
+def local_gpu_ids() -> list[str]:
+    """This process's GPUs that torch calls `cuda`. Left to itself, Ray would count Apple's and Intel's too."""
     from ray._private.accelerators import AMDGPUAcceleratorManager, NvidiaGPUAcceleratorManager
 
     for kind in NvidiaGPUAcceleratorManager, AMDGPUAcceleratorManager:
         if present := kind.get_current_node_num_accelerators():
             visible = kind.get_current_process_visible_accelerator_ids()
-            return int(present if visible is None else min(present, len(visible)))
-    return 0
+            return [str(number) for number in range(present)] if visible is None else visible[:present]
+    return []
 
 
-def capacity() -> tuple[int, int]:
-    """The cluster's GPUs and CPUs at this moment; or, before a private Ray has started, this machine's."""
+def machines() -> list[Machine]:
+    """The cluster's machines at this moment; or, before a private Ray has started, this one."""
     import ray
 
     if not ray.is_initialized():
-        return _local_gpus(), cores()
-    resources = ray.cluster_resources()
-    return int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
+        return [Machine(Place("", socket.gethostname()), len(local_gpu_ids()), cores())]
+    return [
+        Machine(
+            Place(node["NodeID"], node["NodeManagerHostname"]),
+            gpus=int(node["Resources"].get("GPU", 0)),
+            cpus=int(node["Resources"].get("CPU", 0)),
+        )
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
 
 
-def require_shared(store: Store) -> None:
-    """Every machine that can take work must read what the driver writes to the store, and write there itself."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    with store.probe() as key:
-        for node in ray.nodes():
-            if node["Alive"] and not {"CPU", "GPU"}.isdisjoint(node["Resources"]):
-                there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-                task = ray.remote(_cannot_use).options(num_cpus=0, scheduling_strategy=there)
-                if problem := ray.get(task.remote(store.location, key)):
-                    raise InputError(f"on the machine {node['NodeManagerHostname']}: {problem}")
+def capacity() -> tuple[int, int]:
+    """The GPUs and the CPUs of all machines."""
+    found = machines()
+    return sum(machine.gpus for machine in found), sum(machine.cpus for machine in found)
 
 
-def _cannot_use(location: str, key: str) -> str | None:
-    try:
-        with open_shared(location, key).probe():
-            return None
-    except InputError as error:
-        return str(error)
+def avoiding(nodes: Iterable[str]) -> dict[str, str] | None:
+    """Ray's label selector for any machine but these."""
+    listed = ",".join(nodes)
+    return {"ray.io/node-id": f"!in({listed})"} if listed else None
 
 
 def open_shared(location: str, key: str) -> Store:

@@ -1,28 +1,31 @@
-"""Handing jobs to a pool until none is left, and counting each one's attempts."""
+"""Handing jobs to a pool until none is left."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from dreamreel.run.actor import Result, Role
 from dreamreel.run.jobs import Job
-from dreamreel.run.pool import Result
 from dreamreel.run.records import Ledger
 
 T = TypeVar("T", bound=Hashable)
-MOST_ERRORS = 3
-MOST_LOSSES = 5  # more, because a lost machine is seldom the job's fault
+MAX_REPAIRS = 3  # of one key
 
 
 class Executor(Protocol):
     @property
     def room(self) -> int: ...
 
-    def warm_up(self) -> None: ...
+    def add(self, roles: Iterable[Role]) -> None: ...
 
-    def release_gpus(self) -> None: ...
+    def warm_up(self, *kinds: type) -> None: ...
 
-    def offer(self, job: Job, key: str, alone: bool = False) -> bool: ...
+    def release(self, *kinds: type) -> None: ...
+
+    def trust(self, job: Job) -> None: ...
+
+    def offer(self, job: Job, key: str) -> bool: ...
 
     def collect(self) -> list[Result]: ...
 
@@ -48,7 +51,7 @@ def dispatch(
     """
     fresh, waiting = iter(items), deque[tuple[T, Job]]()
     running: dict[str, T] = {}
-    errors, losses = Counter[str](), Counter[str]()
+    repairs = Counter[tuple[str, T]]()
 
     def advance(item: T, urgent: bool) -> Iterator[Ended[T]]:
         if (job := next_job(item)) is None:
@@ -66,29 +69,26 @@ def dispatch(
         full = set()
         for item, job in list(waiting):
             key = ledger.next_key(job.slot)
-            # After a death, a job runs alone: if it kills its worker again, it takes no other with it.
-            if type(job) not in full and pool.offer(job, key, alone=losses[job.slot] > 0):
+            if type(job) not in full and pool.offer(job, key):
                 waiting.remove((item, job))
                 running[key] = item
             else:
                 full.add(type(job))
 
         for result in pool.collect():
-            item, slot = running.pop(result.key), result.key.rsplit(".", 2)[0]
+            item = running.pop(result.key)
             if result.record:
                 ledger.add(result.key, result.record)
-            else:
-                (losses if result.lost else errors)[slot] += not result.damaged
-                errors[result.damaged or ""] += bool(result.damaged)
-                if (
-                    errors[slot] >= MOST_ERRORS
-                    or losses[slot] >= MOST_LOSSES
-                    or errors[result.damaged or ""] > MOST_ERRORS
-                ):
-                    yield Ended(item, result.error or f"{result.damaged} is damaged each time that it is written")
+            elif result.damaged:
+                repairs[result.damaged, item] += 1
+                if repairs[result.damaged, item] > MAX_REPAIRS:
+                    yield Ended(item, f"{result.damaged} is damaged each time that it is written")
                     continue
-                if result.damaged:
-                    ledger.forget(result.damaged)
-                    repair(item, result.damaged)
-            yield from advance(item, urgent=upcoming is not None)
+                ledger.forget(result.damaged)
+                repair(item, result.damaged)
+            elif result.failure and result.is_final:
+                yield Ended(item, result.failure.cause)
+                continue
+            # A job that failed goes to the back, so that the next ones show whether its worker was to blame.
+            yield from advance(item, urgent=upcoming is not None and not result.failure)
         yield None

@@ -1,71 +1,101 @@
 """`dreamreel run`: plan, generate, label, export, report. Whatever the store already holds is not done again."""
 
 import time
-from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
 
 from dreamreel.config import RunConfig
 from dreamreel.curate.audit import Audit
 from dreamreel.run.cluster import capacity, connected, on_cluster
+from dreamreel.run.cost import Cost, cost_of
 from dreamreel.run.dispatch import Executor, dispatch
 from dreamreel.run.entries import start_of
 from dreamreel.run.export import export, gather
 from dreamreel.run.generator import LoadModel
-from dreamreel.run.jobs import Job, LabelRollout
+from dreamreel.run.halting import halt_if_hopeless, main_cause
+from dreamreel.run.incidents import Incidents
+from dreamreel.run.jobs import CheckPrompts, Job, JoinVideos, LabelRollout, MakeChunk
 from dreamreel.run.overview import write_report
 from dreamreel.run.parcels import episode_parcel, parcel
-from dreamreel.run.plan import Cost, Plan, cost_of, make_plan, use_gpus
+from dreamreel.run.plan import Plan, make_plan
 from dreamreel.run.pool import Pool
+from dreamreel.run.preflight import Findings, check_machines, described, use_gpus
 from dreamreel.run.records import DamagedError, Ledger
-from dreamreel.run.request import REQUEST, read_request
-from dreamreel.run.roles import run_roles
+from dreamreel.run.request import REQUEST, DamagedRequestError, read_request
+from dreamreel.run.roles import prompt_checker_role, run_roles
 from dreamreel.run.status import Status, read_summary, summarise, write_summary
 from dreamreel.run.story import Narrator, Story
 from gen.ending import collect_milestones
-from gen.load import check_weights, load_model
-from reelkit.errors import WorkError
-from reelkit.limits import gate_of
+from gen.load import load_model
+from reelkit import migrations
+from reelkit.errors import InputError, WorkError
 from reelkit.parallel import ahead
 from reelkit.plain import to_json
-from reelkit.progress import progress, say
+from reelkit.progress import log, progress, say
 from reelkit.store import StoreError
+from reelkit.text import cell
 
-FIRST_ENTRIES = 12  # if most of these are rejected or fail, the rest would only waste GPU time
+MAX_REPAIRS_PER_ENTRY = 3
+MAX_LISTED_PROMPTS = 10
 
 
 def plan(config: RunConfig) -> Cost:
     """Check everything that a run needs, and say what it would cost."""
     planned = make_plan(config)
-    cost = cost_of(planned)
-    check_weights(planned.card)
-    with planned.store.probe(), connected() if on_cluster() else nullcontext():
-        use_gpus(planned)
+    with connected() if on_cluster() else nullcontext():
+        _, findings = _check_machines(planned)
         say("the cluster has {} GPUs and {} CPUs".format(*capacity()))
-    return cost
+    if findings.problems:
+        log.warning(f"a run would go without these places\n{described(findings.problems)}")
+    return cost_of(planned)
 
 
 def run(config: RunConfig, load: LoadModel = load_model) -> Status:
     """Raises WorkError if the run halts or its audit fails. Entries that fail alone are counted in the status."""
     planned = make_plan(config)
-    store, request = planned.store, planned.request
-    if (summary := read_summary(store, request)) and summary.complete:
-        latest = read_request(store).key == request.key
-        if latest and (summary.report or not config.reaches("report")):
-            return summary
-    say(f"the run lives in {store.location}\n{cost_of(planned)}")
-    check_weights(planned.card)
-    with store.probe(), connected():
-        on_gpus = use_gpus(planned)
+    if summary := _finished_already(planned):
+        return summary
+    with connected():
+        on_gpus, findings = _check_machines(planned)
+        say(f"the run lives in {planned.store.location}\n{cost_of(planned)}")
         if not config.reaches("generate"):
-            return summarise(request, [])
-        with Pool(run_roles(planned, on_gpus, load), config.deadline) as pool:
-            return Driver(planned, pool).drive()
+            return summarise(planned.request, [])
+        incidents = Incidents(planned.store)
+        with Pool(incidents, config.deadline, unusable=findings.problems.keys()) as pool:
+            driver = Driver(planned, pool, on_gpus, findings, load)
+            incidents.forget_places()
+            for place, problem in findings.problems.items():
+                incidents.set_aside(place, problem)
+            return driver.drive()
+
+
+def _check_machines(planned: Plan) -> tuple[bool, Findings]:
+    """Return whether the run is on GPUs, and which places can work."""
+    on_gpus = use_gpus(planned.config.device, planned.stated_card.is_cosmos, on_cpu="hours for each chunk")
+    return on_gpus, check_machines(planned.needs(on_gpus), planned.store)
+
+
+def _finished_already(planned: Plan) -> Status | None:
+    store = planned.store
+    try:
+        is_latest = store.exists(REQUEST) and read_request(store).key == planned.request.key
+    except DamagedRequestError:
+        return None
+    summary = read_summary(store, planned.request) if is_latest else None
+    if summary and summary.complete and (summary.report or not planned.config.reaches("report")):
+        return summary
+    return None
 
 
 class Driver:
-    def __init__(self, plan: Plan, pool: Executor) -> None:
+    def __init__(self, plan: Plan, pool: Executor, on_gpus: bool, findings: Findings, load: LoadModel) -> None:
         self.plan, self.store, self.request, self.pool = plan, plan.store, plan.request, pool
+        self.on_gpus = on_gpus
+        self.findings = findings
+        self.load = load
+        migrations.keep_request_of_format_1(self.store)
+        if plan.inherited_folder:
+            self.store.create(f"{plan.inherited_folder}/{migrations.HEIR}", plan.made_by.encode())
         self.store.write(REQUEST, to_json(self.request))
         self.store.delete(self.request.summary)
         self.ledger = Ledger(self.store, self.request.rollouts, self.request.labels)
@@ -74,45 +104,83 @@ class Driver:
         self.audit: Audit | None = None
 
     def drive(self) -> Status:
-        dataset, halt = None, None
+        dataset = None
+        halt: InputError | WorkError | None = None
         try:
             dataset = self._make_dataset()
         except StoreError:
             raise
-        except WorkError as error:
+        except (InputError, WorkError) as error:
             halt = error
         summary = replace(summarise(self.request, self.stories), dataset=dataset, stopped=str(halt) if halt else None)
         summary = replace(summary, complete=bool(dataset) and not summary.entries.failed)
         if self.request.config.reaches("report"):
-            write_report(self.store, self.request, self.narrator, self.stories, summary, self.plan.dataset, self.audit)
+            write_report(
+                self.store,
+                self.store,
+                self.request,
+                self.narrator,
+                self.stories,
+                summary,
+                self.plan.dataset,
+                self.audit,
+            )
         summary = write_summary(self.store, self.request, summary)
         if halt:
-            raise WorkError(f"{halt}\n  see {summary.report}") if summary.report else halt
+            kind = InputError if isinstance(halt, InputError) else WorkError
+            raise kind(f"{halt}\n  see {summary.report}") if summary.report else halt
         return summary
 
     def _make_dataset(self) -> str | None:
-        for _ in self.stories * 3:
+        self.pool.add(run_roles(self.plan, self.on_gpus, self.findings, self._allowed_prompts(), self.load))
+        for _ in range(MAX_REPAIRS_PER_ENTRY * len(self.stories)):
             self._calibrate()
             self._generate_and_label()
-            self.pool.release_gpus()
-            done = [story for story in self.stories if story.outcome == "done"]
+            self.pool.release(MakeChunk, LabelRollout)
             if not self.request.config.reaches("export"):
                 return None
-            if not done:
-                raise WorkError(self._why(self.stories))
+            if not any(story.outcome == "done" for story in self.stories):
+                raise WorkError(main_cause(self.stories, self.narrator.limits))
             try:
-                episodes, self.audit = gather(self.plan, done)
-                return export(self.plan, done, episodes, self.audit, self.pool, self.ledger)
+                episodes, self.audit = gather(self.plan, self.stories)
+                return export(self.plan, self.stories, episodes, self.audit, self.pool, self.ledger)
             except DamagedError as error:
                 say(f"{error} is damaged, and is being made again")
                 self.ledger.forget(error.args[0])
         raise StoreError(f"{self.store.location} keeps damaging what is written to it")
 
+    def _allowed_prompts(self) -> list[str]:
+        """Have the guardrail check every prompt, once for the whole run, and then free its text model."""
+        slot = self.request.prompt_check
+        if slot and not self.ledger.get(slot):
+            job = CheckPrompts(slot, tuple(self.plan.prompts))
+            self.pool.add([prompt_checker_role(self.plan, self.on_gpus)])
+            for _ in dispatch(
+                [job], lambda _: None if self.ledger.get(slot) else job, _no_repair, self.pool, self.ledger
+            ):
+                pass
+            self.pool.release(CheckPrompts)
+        blocked = self.narrator.blocked_prompts
+        if blocked:
+            listed = "".join(f"\n  {cell(prompt)}" for prompt in blocked[:MAX_LISTED_PROMPTS])
+            message = (
+                f"the guardrail blocks {len(blocked)} of the {len(self.plan.prompts)} prompts:{listed}\n"
+                "  it blocks brand names too; a batch file can give an entry another instruction"
+            )
+            if len(blocked) == len(self.plan.prompts):
+                self.stories = [self.narrator.tell(entry) for entry in self.request.entries]
+                raise WorkError(message)
+            log.warning(message)
+        return [prompt for prompt in self.plan.prompts if prompt not in blocked]
+
+    def _warm_up(self) -> None:
+        self.pool.warm_up(MakeChunk, LabelRollout, *([JoinVideos] if self.request.config.reaches("export") else []))
+
     def _calibrate(self) -> None:
         """Send real episodes the way that rollouts will go, to learn what the gates should allow."""
         waiting = [episode for episode in self.request.surveyed if self.narrator.survey_job(episode)]
         if waiting:
-            self.pool.warm_up()
+            self._warm_up()
         if not self.store.exists(self.request.milestones_key):
             self._write_milestones()
 
@@ -139,7 +207,10 @@ class Driver:
         waiting = [number for number, story in enumerate(self.stories) if story.job and story.outcome == "waiting"]
         if not waiting:
             return
-        self._halt_if_hopeless()
+        halt_if_hopeless(self.stories, self.narrator.limits)
+        self._warm_up()
+        for attempt in next((story.attempts for story in self.stories if story.outcome == "done"), []):
+            self.pool.trust(attempt.job)
         started = self.store.sizes(f"{self.request.rollouts}/starts")
         for key in self.store.sizes(f"{self.request.labels}/failures"):
             self.store.delete(key)  # those entries get another chance
@@ -169,7 +240,7 @@ class Driver:
                     if ended.error:
                         story.outcome, story.reason = "failed", ended.error
                         self.store.write(self.request.failure_key(story.entry), ended.error.encode())
-                    self._halt_if_hopeless()
+                    halt_if_hopeless(self.stories, self.narrator.limits)
                 if time.monotonic() - remarked > max(2, total / 5000):
                     remark, remarked = summarise(self.request, self.stories).line(), time.monotonic()
                 update(count, remark)
@@ -189,25 +260,6 @@ class Driver:
             return replace(job, start_state=tuple(self.plan.dataset.episode(episode).state[frame].tolist()))
         return job
 
-    def _halt_if_hopeless(self) -> None:
-        first = self.stories[:FIRST_ENTRIES]
-        bad = [
-            s for s in first if s.outcome == "failed" or (s.outcome == "rejected" and not s.attempts[-1].record.blocked)
-        ]
-        if len(self.stories) > FIRST_ENTRIES and len(bad) > FIRST_ENTRIES / 2:
-            raise WorkError(
-                f"halted after {len(bad)} of the first {len(first)} entries came to nothing: {self._why(bad)}"
-            )
 
-    def _why(self, stories: list[Story]) -> str:
-        reason, count = Counter(story.reason or "" for story in stories).most_common(1)[0]
-        example = next(story for story in stories if story.reason == reason)
-        if reason not in self.narrator.limits:
-            fate = "failed" if example.outcome == "failed" else "were rejected"
-            return f"{count} of {len(stories)} entries {fate}: {reason}"
-        value, limit = example.attempts[-1].record.measures[reason], self.narrator.limits[reason]
-        return (
-            f"the gate `{gate_of(reason)}` rejected {count} of {len(stories)} entries ({reason} was {value:.3g}, "
-            f"and real episodes allow {limit:.3g})\n  if the rollouts look right all the same, raise tolerance= or say "
-            "gates=false; neither generates anything again"
-        )
+def _no_repair(item: object, key: str) -> None:
+    """For a job that reads nothing from the store."""

@@ -4,6 +4,7 @@ import posixpath
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from dreamreel.config import MOST_ENTRIES, RunConfig
 from dreamreel.curate.batch import Item, read_batch
@@ -19,13 +20,12 @@ from reelkit.store import open_file, open_store
 from reelkit.video import Clip, Reel, encode
 
 LATEST_START = 0.75  # of an episode; any later, and little is left to generate
-DREAMGEN_PREFIX = "The robot arm is performing a task. "
 _GOLDEN = (5**0.5 - 1) / 2  # steps of this size cover 0 to 1 evenly, however many are taken
 
 
 @dataclass(frozen=True)
 class Entry:
-    task: str  # what the exported episode says
+    task: str  # of the real episode, or of the start picture
     prompt: str  # what the model is told
     seed: int
     episode: int | None = None
@@ -33,6 +33,13 @@ class Entry:
     picture: str | None = None  # where the start picture is, for an entry with no real episode
     picture_id: str | None = None
     start_state: tuple[float, ...] | None = None  # in that picture, if known
+    instruction: str | None = None  # what a batch file asks for in place of the real episode's task
+    input_video: str | None = None  # the start picture, as typed in the batch file
+    user_keys: dict[str, Any] | None = None  # the batch file's other keys
+
+    @property
+    def exported_task(self) -> str:
+        return self.instruction or self.task
 
     @cached_property
     def id(self) -> str:
@@ -60,8 +67,7 @@ def draw(dataset: Dataset, card: Card, count: int, spread: bool, seed: int) -> l
     """Tasks in turn, and within each its episodes in turn. Entry n does not depend on `count`, so a run can grow."""
     by_task = defaultdict(list)
     for number, episode in zip(dataset.numbers, dataset.episodes, strict=True):
-        if episode.origin.repeat_of is None:
-            by_task[episode.task].append((number, episode))
+        by_task[episode.task].append((number, episode))
     groups = [sorted(group, key=lambda pair: seed_from(seed, pair[0])) for _, group in sorted(by_task.items())]
 
     def entry(n: int) -> Entry:
@@ -81,18 +87,22 @@ def _from_item(item: Item, number: int, config: RunConfig, dataset: Dataset, car
     if item.heldout_ep_idx is not None:
         assert item.init_frame is not None
         task = dataset.episode(item.heldout_ep_idx).tasks[item.init_frame]
-        # A miniature has no text encoder, so other words for the task would mean nothing to it.
-        prompt = card.prompt(task if card.prompts or not item.prompt else item.prompt)
-        return Entry(task, prompt, seed, item.heldout_ep_idx, item.init_frame)
+        text = item.prompt or task
+        asked = card.task(text).strip()
+        instruction = asked if asked and asked != task.strip() else None
+        # A miniature knows its tasks only to the letter.
+        prompt = card.prompt((instruction or task) if card.prompts else text)
+        entry = Entry(task, prompt, seed, item.heldout_ep_idx, item.init_frame, instruction=instruction)
+        return replace(entry, input_video=item.input_video, user_keys=item.extra or None)
 
     assert item.prompt and item.input_video
-    # The exported task has no prefix, because the prompts that a policy is evaluated with have none.
-    task = item.prompt.removeprefix(card.prompt_prefix).removeprefix(DREAMGEN_PREFIX)
+    task = card.task(item.prompt)
     picture = item.input_video if "://" in item.input_video else item.input_video.replace("\\", "/")
     folder = posixpath.dirname(str(config.entries)) or "."
     if "://" not in picture and open_store(folder).exists(picture):  # beside the batch file, or else as NVIDIA reads it
         picture = posixpath.join(folder, picture)
-    entry = Entry(task, card.prompt(task if card.prompts else item.prompt), seed, picture=picture)
+    prompt = card.prompt(task if card.prompts else item.prompt)
+    entry = Entry(task, prompt, seed, picture=picture, input_video=item.input_video, user_keys=item.extra or None)
     store, key = open_file(picture)
     _start_picture(picture, card, dataset)
     return replace(entry, picture_id=digest(store.read(key)), start_state=item.start_state)

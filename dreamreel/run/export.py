@@ -1,24 +1,29 @@
 """From labelled rollouts to a LeRobot dataset. Workers write its video, shard by shard, and the driver its rows."""
 
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from dreamreel.curate.audit import Audit, audit_episodes
 from dreamreel.curate.batch import origin_in
+from dreamreel.exports import Export, StoredFile, damaged_files, read_export, write_export
 from dreamreel.run.dispatch import Executor, dispatch
 from dreamreel.run.jobs import JoinVideos
 from dreamreel.run.parcels import open_parcel
 from dreamreel.run.plan import Plan
 from dreamreel.run.records import READERS, DamagedError, Ledger, Record
+from dreamreel.run.request import Request
 from dreamreel.run.story import Story
 from reelkit.episode import Episode, Origin
 from reelkit.errors import WorkError
+from reelkit.hashing import file_hashes
 from reelkit.lerobot.contents import Contents
 from reelkit.lerobot.films import VIDEO_FILE_SECONDS
 from reelkit.lerobot.layout import INFO
+from reelkit.lerobot.reader import Dataset
 from reelkit.parallel import ahead
 from reelkit.plain import digest
-from reelkit.progress import track
+from reelkit.progress import log, track
 from reelkit.store import Store
 
 
@@ -28,43 +33,92 @@ def labelled(store: Store, labels: Record, task: str, origin: Origin) -> Episode
     return Episode(task, rows["state"], rows["action"], {}, origin)
 
 
+def origin_of(real: Dataset, request: Request, number: int, story: Story) -> Origin:
+    entry = story.entry
+    return replace(
+        origin_in(real, entry.episode, entry.start_frame, entry.seed),
+        entry=number,
+        picture=entry.input_video,
+        batch=entry.user_keys,
+        model=request.model,
+        idm=request.idm,
+        finished=story.finished,
+    )
+
+
 def gather(plan: Plan, stories: Sequence[Story]) -> tuple[list[Episode], Audit]:
-    """The rows of each finished story, and their audit."""
+    """The rows of each story that is done, and their audit. `stories` has one for each entry."""
 
-    def episode(story: Story) -> Episode:
+    def episode(number: int) -> Episode:
+        story = stories[number]
         assert story.labels
-        entry = story.entry
-        origin = origin_in(plan.dataset, entry.episode, entry.start_frame, entry.seed)
-        return labelled(
-            plan.store, story.labels, entry.task, replace(origin, model=plan.request.model, idm=plan.request.idm)
-        )
+        origin = origin_of(plan.dataset, plan.request, number, story)
+        return labelled(plan.store, story.labels, story.entry.exported_task, origin)
 
-    episodes = list(ahead(episode, stories, READERS))
-    return episodes, audit_episodes(episodes, plan.dataset.schema, plan.dataset)
+    done = [number for number, story in enumerate(stories) if story.outcome == "done"]
+    episodes = list(ahead(episode, done, READERS))
+    return episodes, audit_episodes(episodes, plan.dataset.schema, plan.dataset, plan.config.waive)
 
 
 def export(
     plan: Plan, stories: Sequence[Story], episodes: Sequence[Episode], audit: Audit, pool: Executor, ledger: Ledger
 ) -> str:
     """Returns the dataset's folder, which is named by its contents, so no export ever replaces another."""
-    verdict = audit.enforce("the generated data", plan.request.config.force, how="force=true")
-    labels, store = [story.labels for story in stories if story.labels], plan.store
-    name = digest(plan.request.labels, [story.entry.id for story in stories], [record.media for record in labels])
+    verdict = audit.enforce("the generated data", plan.config.force, "force=true", 'waive="{}"')
+    store = plan.store
+    labels = [story.labels for story in stories if story.labels]
+    template = plan.dataset.template.keeping(extras=())
+    described = [(episode.task, replace(episode.origin, source=None)) for episode in episodes]
+    name = digest(plan.request.labels, described, [record.media for record in labels], template, audit.waived)
     folder = f"datasets/{name}"
-    if store.exists(f"{folder}/{INFO}"):
-        return folder
-    jobs = [
-        JoinVideos(f"{plan.request.labels}/export-{name}-{n}", folder, n, first, videos)
-        for n, (first, videos) in enumerate(_shards(labels, VIDEO_FILE_SECONDS * plan.request.fps))
-    ]
-    contents = Contents(store.child(folder), plan.dataset.template.keeping(extras=()), "v3.0")
-    for job, record in zip(jobs, _joined(jobs, store, pool, ledger), strict=True):
-        columns = open_parcel(store, record.media["pointers"])
-        for n, episode in enumerate(episodes[job.first : job.first + len(job.videos)]):
-            contents.add(episode, {key: values[n].item() for key, values in columns.items()}, {})
-        contents.count(open_parcel(store, record.media["colours"]))
-    contents.finish(verdict)
+
+    earlier = read_export(store, folder)
+    if earlier and (damaged := damaged_files(store, earlier)):
+        log.warning(f"{store.where(folder)}/{damaged[0]} is damaged, and is being made again")
+        for key in {INFO, *damaged}:
+            store.delete(f"{folder}/{key}")
+        earlier = None
+    if earlier:
+        files = earlier.files
+    else:
+        jobs = [
+            JoinVideos(f"{plan.request.labels}/export-{name}-{n}", folder, n, first, videos)
+            for n, (first, videos) in enumerate(_shards(labels, VIDEO_FILE_SECONDS * plan.request.fps))
+        ]
+        shards = _joined(jobs, store, pool, ledger)
+        contents = Contents(store.child(folder), template, "v3.0")
+        for job, record in zip(jobs, shards, strict=True):
+            columns = open_parcel(store, record.media["pointers"])
+            for n, episode in enumerate(episodes[job.first : job.first + len(job.videos)]):
+                contents.add(episode, {key: values[n].item() for key, values in columns.items()}, {})
+            contents.count(open_parcel(store, record.media["colours"]))
+        contents.finish(verdict)
+        files = _stored_files(store.child(folder), shards)
+
+    failed = sum(story.outcome == "failed" for story in stories)
+    settings = asdict(plan.config)
+    write_export(
+        store,
+        Export(
+            folder=folder,
+            request=plan.request.key,
+            episodes=len(episodes),
+            failed_entries=failed,
+            finished=time.time(),
+            settings=settings,
+            files=files,
+        ),
+    )
     return folder
+
+
+def _stored_files(dataset: Store, shards: Sequence[Record]) -> dict[str, StoredFile]:
+    """The exporters have hashed the video, so the driver reads only the rows and the metadata."""
+    keys = list(dataset.sizes())
+    hashes = {key: sha256 for shard in shards for key, sha256 in shard.sha256.items()}
+    hashes |= file_hashes(dataset, [key for key in keys if key not in hashes])
+    stamps = dataset.stamps(keys)
+    return {key: StoredFile(hashes[key], stamps[key]) for key in keys}
 
 
 def _shards(labels: Sequence[Record], most_frames: float) -> Iterator[tuple[int, tuple[str, ...]]]:
@@ -79,9 +133,11 @@ def _shards(labels: Sequence[Record], most_frames: float) -> Iterator[tuple[int,
 
 def _joined(jobs: list[JoinVideos], store: Store, pool: Executor, ledger: Ledger) -> list[Record]:
     """Does the jobs whose files are not all there, and returns every job's record."""
-    sizes = store.sizes(jobs[0].dataset)
+    dataset = store.child(jobs[0].dataset)
+    present = dataset.sizes()
     for job in jobs:
-        if (record := ledger.get(job.slot)) and sum(sizes.get(key, 0) for key in record.media.values()) != record.size:
+        record = ledger.get(job.slot)
+        if record and file_hashes(dataset, [key for key in record.sha256 if key in present]) != record.sha256:
             ledger.reopen(job.slot)
     damaged: dict[JoinVideos, str] = {}
 

@@ -1,5 +1,7 @@
 """The worker that copies labelled episodes' video into a dataset's files. It needs no model and no GPU."""
 
+import hashlib
+
 import numpy as np
 
 from dreamreel.run.cluster import open_shared
@@ -28,6 +30,6 @@ class Exporter:
         columns = {name: np.array([one[name] for one in pointers]) for name in pointers[0]}
         index = {"pointers": parcel(columns), "colours": parcel(colours)}
         media = {role: put_media(self.store, data, "npz") for role, data in index.items()}
-        return Record(
-            media=media | {key: f"{job.dataset}/{key}" for key in films.sizes}, size=sum(films.sizes.values())
-        )
+        written = {key: f"{job.dataset}/{key}" for key in films.sizes}
+        sha256 = {key: hashlib.sha256(self.store.read(stored)).hexdigest() for key, stored in written.items()}
+        return Record(media=media | written, sha256=sha256, size=sum(films.sizes.values()))

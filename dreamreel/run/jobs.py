@@ -2,6 +2,16 @@
 
 from dataclasses import dataclass
 
+from dreamreel.run.records import Record
+
+
+@dataclass(frozen=True)
+class CheckPrompts:
+    """Show each of a run's prompts to the guardrail."""
+
+    slot: str
+    prompts: tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class MakeChunk:
@@ -10,6 +20,16 @@ class MakeChunk:
     task: str
     prompt: str
     seed: int
+
+
+@dataclass(frozen=True)
+class MeasureChunk:
+    """A stored chunk that was measured by other code, or against other real episodes."""
+
+    slot: str
+    tail: str
+    task: str
+    record: Record
 
 
 @dataclass(frozen=True)
@@ -52,4 +72,4 @@ class JoinVideos:
     videos: tuple[str, ...]  # a parcel for each episode
 
 
-Job = MakeChunk | Survey | LabelRollout | Relabel | JoinVideos
+Job = CheckPrompts | MakeChunk | MeasureChunk | Survey | LabelRollout | Relabel | JoinVideos

@@ -14,8 +14,11 @@ from dreamreel.run.jobs import Job, LabelRollout, Relabel
 from dreamreel.run.parcels import open_parcel, open_videos, parcel, video_parcel
 from dreamreel.run.records import Record, get_media, put_media
 from gen.card import Card
+from idm.card import idm_fingerprint
 from idm.gates import LabelGates
 from reelkit.episode import Views, in_parts
+from reelkit.errors import InputError
+from reelkit.hardware import require_cuda
 from reelkit.lerobot.layout import Template
 from reelkit.pictures import side_by_side, write_picture
 from reelkit.store import open_store
@@ -26,13 +29,20 @@ if TYPE_CHECKING:
 
 
 class _Labelling:
-    def __init__(self, out: str, mark: str, idm: str, template: Template, device: str) -> None:
+    def __init__(self, out: str, mark: str, idm: str, idm_id: str, template: Template, device: str) -> None:
         import torch
 
         from idm.model import Idm
 
+        if device == "cuda":
+            require_cuda()
         self.store, self.template = open_shared(out, mark), template
         self.idm = Idm.load(open_store(idm), torch.device(device))
+        if idm_fingerprint(open_store(idm)) != idm_id:
+            raise InputError(
+                f"the IDM at {idm} is not the one that the command began with\n"
+                "  put that back, or run the command again to label with the new one"
+            )
         self.turn = Lock()
 
     def label(self, parts: Iterable[Views], start_state: Sequence[float] | None) -> tuple["Labels", float]:
@@ -63,9 +73,9 @@ class _Labelling:
 
 class Labeller(_Labelling):
     def __init__(
-        self, out: str, mark: str, idm: str, template: Template, card: Card, gates: LabelGates, device: str
+        self, out: str, mark: str, idm: str, idm_id: str, template: Template, card: Card, gates: LabelGates, device: str
     ) -> None:
-        super().__init__(out, mark, idm, template, device)
+        super().__init__(out, mark, idm, idm_id, template, device)
         self.card, self.gates = card, gates
 
     def do(self, job: Job) -> Record:
@@ -93,8 +103,10 @@ class Labeller(_Labelling):
 
 
 class Relabeller(_Labelling):
-    def __init__(self, out: str, mark: str, idm: str, template: Template, steps_per_frame: float, device: str) -> None:
-        super().__init__(out, mark, idm, template, device)
+    def __init__(
+        self, out: str, mark: str, idm: str, idm_id: str, template: Template, steps_per_frame: float, device: str
+    ) -> None:
+        super().__init__(out, mark, idm, idm_id, template, device)
         self.steps_per_frame = steps_per_frame
 
     def do(self, job: Job) -> Record:

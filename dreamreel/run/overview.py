@@ -1,7 +1,7 @@
 """A run's page: gathering from its records what `report/templates/run.html` shows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from dreamreel.curate.audit import Audit, audit_episodes
-from dreamreel.curate.batch import origin_in
 from dreamreel.locations import open_out
 from dreamreel.report.pages import render
+from dreamreel.run.export import origin_of
 from dreamreel.run.parcels import Arrays, open_parcel
 from dreamreel.run.records import READERS, DamagedError
 from dreamreel.run.request import Request, read_request
 from dreamreel.run.status import REPORT, Status, read_stories, read_summary, summarise
-from dreamreel.run.story import Narrator, Story
+from dreamreel.run.story import UNFINISHED, Narrator, Story
 from reelkit.episode import Episode, in_parts
-from reelkit.errors import InputError
+from reelkit.errors import InputError, WorkError
 from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.limits import gate_of
 from reelkit.parallel import ahead
 from reelkit.pictures import side_by_side
-from reelkit.plain import to_json
+from reelkit.plain import build, to_json
 from reelkit.progress import say, track
-from reelkit.schema import names_of, of_kind
+from reelkit.schema import Schema, names_of, of_kind
 from reelkit.store import Store, open_store
 from reelkit.video import PREVIEW, encode
 
@@ -40,46 +40,66 @@ def report(run: str | Path, out: str | Path | None = None) -> str:
     if copy:
         copy.require_empty()
     narrator, stories = read_stories(store, request)
+    summary = read_summary(store, request) or summarise(request, stories)
+    exported = open_dataset(summary.dataset) if summary.dataset else None
+    audit = build(Audit, exported.audit, "the stored audit") if exported and exported.audit else None
     try:
         real = open_dataset(request.dataset)
     except InputError:
-        say(f"the real episodes are no longer at {request.dataset}, so the page goes without them")
+        say(f"the real episodes are no longer at {request.dataset}, so the page shows only those that it has already")
         real = None
-    summary = read_summary(store, request) or summarise(request, stories)
-    shown = write_report(store, request, narrator, stories, summary, real, None)
-    if copy is None:
-        return store.where(REPORT)
-    keys = [*shown, *store.sizes("report")]
-    for _ in track(ahead(lambda key: copy.write(key, store.get(key) or b""), keys, READERS), "copying", len(keys)):
+    if copy:
+        _copy_media(store, copy, [*_shown_media(stories), *store.sizes("report/real")])
+    page = copy or store
+    write_report(store, page, request, narrator, stories, summary, real, audit, exported)
+    return page.where(REPORT)
+
+
+def _shown_media(stories: Sequence[Story]) -> list[str]:
+    media = (attempt.record.media for story in stories for attempt in story.attempts)
+    return sorted({key for one in media for role, key in one.items() if role in ("video", "preview", "joins")})
+
+
+def _copy_media(run: Store, copy: Store, keys: list[str]) -> None:
+    if missing := sorted(set(keys) - run.sizes("media").keys() - run.sizes("report/real").keys()):
+        raise WorkError(
+            f"{len(missing)} of the page's videos and pictures are missing, such as {run.where(missing[0])}\n"
+            "  nothing was copied: restore the run's media folder"
+        )
+    for _ in track(ahead(lambda key: copy.write(key, run.read(key)), keys, READERS), "copying", len(keys)):
         pass
-    return copy.where(REPORT)
 
 
 def write_report(
     store: Store,
+    page: Store,
     request: Request,
     narrator: Narrator,
     stories: Sequence[Story],
     summary: Status,
     real: Dataset | None,
     audit: Audit | None,
-) -> list[str]:
-    """Returns the keys of the media that the page uses."""
-    folder, done = f"report/{request.key}", list[Episode]()
-    for first in range(0, len(stories), PER_FILE):
-        some = stories[first : first + PER_FILE]
-        rows = list(ahead(lambda story: _rows(store, story), some, READERS))
-        details = {first + n: _details(request, story, rows[n], real) for n, story in enumerate(some)}
-        store.write(f"{folder}/{first // PER_FILE}.js", b"received(" + to_json(details) + b")")
-        for story, one in zip(some, rows, strict=True):
-            if real and one and not audit and story.outcome == "done":
-                origin = origin_in(real, story.entry.episode, story.entry.start_frame, story.entry.seed)
-                done.append(Episode(story.entry.task, one["state"], one["action"], {}, origin))
+    exported: Dataset | None = None,
+) -> None:
+    """Reads the run from `store`, and writes to `page`. The export names the dimensions if the real dataset is gone."""
     if real:
-        _write_real(
-            store, request, real, {s.entry.episode for s in stories if s.attempts and s.entry.episode is not None}
-        )
-        audit = audit or (audit_episodes(done, real.schema, real) if done else None)
+        sources = {s.entry.episode for s in stories if s.attempts and s.entry.episode is not None}
+        _write_real(page, request, real.whole or real, sources)
+    real_videos = page.sizes("report/real")
+    described = real or exported
+    schema = described.schema if described else None
+    done: list[Episode] = []
+    for first in range(0, len(stories), PER_FILE):
+        some = dict(enumerate(stories[first : first + PER_FILE], first))
+        rows = dict(zip(some, ahead(lambda story: _rows(store, story), some.values(), READERS), strict=True))
+        details = {n: _details(request, story, rows[n], schema, real_videos) for n, story in some.items()}
+        page.write(f"report/{request.key}/{first // PER_FILE}.js", b"received(" + to_json(details) + b")")
+        for number, story in some.items():
+            if real and not audit and story.outcome == "done" and (one := rows[number]):
+                origin = origin_of(real, request, number, story)
+                done.append(Episode(story.entry.exported_task, one["state"], one["action"], {}, origin))
+    if real and done:
+        audit = audit_episodes(done, real.schema, real, request.config.waive)
 
     attempts = [attempt for story in stories for attempt in story.attempts]
     seconds = {
@@ -89,18 +109,22 @@ def write_report(
         ),
         "labelling": sum(attempt.record.seconds for attempt in attempts if attempt.chunk is None),
     }
-    page = {
+    data = {
         "folder": request.key,
         "perFile": PER_FILE,
         "fps": request.fps,
         "limits": narrator.limits,
-        "cards": [[s.entry.task, s.outcome, s.reason, len(s.chain), _shown(s).get("joins")] for s in stories],
+        "cards": [_card(s) for s in stories],
     }
     values = {"request": request, "status": summary, "audit": audit, "seconds": seconds, "full_job": FULL_JOB}
-    store.write(REPORT, render("run.html", page=page, drift=_drift(stories, narrator.limits), **values))
-    return sorted(
-        {key for a in attempts for role, key in a.record.media.items() if role in ("video", "preview", "joins")}
-    )
+    page.write(REPORT, render("run.html", page=data, drift=_drift(stories, narrator.limits), **values))
+
+
+def _card(story: Story) -> list[object]:
+    notes = [f"{story.pixelated} frames pixelated"] if story.pixelated else []
+    if story.outcome == "done" and story.finished is False:
+        notes.append(UNFINISHED)
+    return [story.entry.exported_task, story.outcome, story.reason, len(story.chain), _shown(story).get("joins"), notes]
 
 
 def _shown(story: Story) -> dict[str, str]:
@@ -130,19 +154,22 @@ def _write_real(store: Store, request: Request, real: Dataset, episodes: set[int
         pass
 
 
-def _details(request: Request, story: Story, rows: Arrays | None, real: Dataset | None) -> dict[str, Any]:
+def _details(
+    request: Request, story: Story, rows: Arrays | None, schema: Schema | None, real_videos: Collection[str]
+) -> dict[str, Any]:
     entry, curves = story.entry, []
     for vector in ("state", "action") if rows else ():
         assert rows
-        dimensions = getattr(real.schema, vector) if real else ()
+        dimensions = getattr(schema, vector) if schema else ()
         names = names_of(dimensions) or list(map(str, range(rows[vector].shape[1])))
         for d in of_kind(dimensions, "continuous", "binary") or range(len(names)):
             curves.append({"name": f"{vector} {names[d]}", "values": rows[vector][:, d].round(4)})
     ends = accumulate((chunk.frames for chunk in story.chain[:-1]), initial=0)
+    real = None if entry.episode is None else _real_key(request, entry.episode)
     return {
         "entry": entry,
         "preview": _shown(story).get("preview"),
-        "real": _real_key(request, entry.episode) if real and story.attempts and entry.episode is not None else None,
+        "real": real if real in real_videos else None,
         "joins": [round(end * request.steps_per_frame) for end in ends],
         "frames": len(rows["state"]) if rows else 0,
         "curves": curves,

@@ -26,9 +26,14 @@ class Record:
     frames: int = 0
     problem: str | None = None  # why there is no media
     blocked: bool = False  # by the guardrail
+    blocked_prompts: list[str] = field(default_factory=list)
+    pixelated: int = 0  # frames in which the guardrail found a face
+    measured_by: str = ""  # the hash of the code that measured it, and of the real episodes that it was compared with
     measures: dict[str, float] = field(default_factory=dict)
     motion: list[float] = field(default_factory=list)
     along: float = 0.0  # how far through its task the last frame looks, from 0 to 1
+    along_second_half: float = 0.0  # the same, if it is known to be past halfway
+    sha256: dict[str, str] = field(default_factory=dict)  # of the files that a shard of an export wrote
     seed: int | None = None
     seconds: float = 0.0  # that the model worked
     size: int = 0  # bytes of media

@@ -1,27 +1,35 @@
 """`dreamreel idm label`: new state and action for an existing dataset. Video that needs no change is not re-encoded."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from dreamreel.curate.audit import audit_episodes
 from dreamreel.curate.batch import source_of, with_origins
+from dreamreel.curate.verdict import Audit, require_checks
 from dreamreel.locations import find_dataset, find_idm, open_out, require_idm_fits
-from dreamreel.run.cluster import capacity, connected
-from dreamreel.run.dispatch import dispatch
+from dreamreel.run.cluster import connected
+from dreamreel.run.dispatch import Executor, dispatch
 from dreamreel.run.export import labelled
+from dreamreel.run.identity import footage_id
+from dreamreel.run.incidents import Incidents
 from dreamreel.run.jobs import Job, Relabel
 from dreamreel.run.labeller import Relabeller
 from dreamreel.run.parcels import episode_parcel, open_videos
 from dreamreel.run.pool import Pool
+from dreamreel.run.preflight import Needs, check_machines, use_gpus
 from dreamreel.run.records import DamagedError, Ledger, Record
 from dreamreel.run.roles import relabel_role
-from idm.card import IdmCard, idm_fingerprint
+from idm.card import IdmCard, idm_fingerprint, require_idm
 from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
+from reelkit.hardware import Device
+from reelkit.lerobot.claim import Claim
 from reelkit.lerobot.layout import ACTION, STATE, UNFINISHED, Template, dimension_names
 from reelkit.lerobot.reader import Dataset
-from reelkit.lerobot.writer import begin, write_dataset
+from reelkit.lerobot.splits import Splits
+from reelkit.lerobot.writer import begin, require_free, write_dataset
 from reelkit.parallel import ahead
 from reelkit.plain import digest
 from reelkit.progress import say, track
@@ -38,8 +46,14 @@ def label_dataset(
     steps_per_frame: float | None = None,
     real: str | Path | None = None,
     batch: str | Path | None = None,
+    device: Device = "auto",
+    waive: Sequence[str] = (),
 ) -> str:
-    """With `real`, each episode is anchored to its start state and the result audited. The same call resumes."""
+    """With `real`, each episode is anchored to its start state and the result audited. The same call resumes.
+
+    In a mix, real episodes keep their true labels. If the audit fails, the dataset is written and WorkError raised.
+    """
+    require_checks(waive)
     if batch and not real:
         raise InputError("--batch needs --real, the dataset whose episodes it names")
     (weights, card), found = find_idm(idm), find_dataset(dataset)
@@ -48,40 +62,72 @@ def label_dataset(
     _require_fit(idm, card, found, reference)
     episodes = with_origins(found, reference, batch) if reference else found.episodes
     template = reference.template.keeping(extras=()) if reference else _relabelled(found.template, card, pace)
-    store, idm_id = open_out(out, found, *filter(None, [reference])), idm_fingerprint(weights)
-    begin(store)
-
+    store = open_out(out, found, *filter(None, [reference]))
+    true_rows = _true_rows(episodes)
+    if any(true_rows) and pace != 1:
+        raise InputError(
+            f"{found.location} holds real frames, which --steps-per-frame {pace:g} would retime along with the others\n"
+            "  label the synthetic episodes alone, and stitch or mix afterwards"
+        )
+    require_free(store)
+    idm_id = idm_fingerprint(weights)
     anchors = [_anchor(episode, reference) for episode in episodes]
-    folder = f"{WORK}/{digest(found.fingerprint, found.files, idm_id, pace, anchors, template.features)}"
-    make = partial(Relabeller, store.location, UNFINISHED, weights.location, template, pace)
-    jobs = [Relabel(f"{folder}/{n}", f"{folder}/{n}.npz", anchor) for n, anchor in enumerate(anchors)]
-    ledger = Ledger(store, folder)
+    folder = f"{WORK}/{digest(found.fingerprint, footage_id(found), idm_id, pace, anchors, template.features)}"
+    jobs = {
+        number: Relabel(f"{folder}/{number}", f"{folder}/{number}.npz", anchors[number])
+        for number, episode in enumerate(episodes)
+        if true_rows[number] < len(episode)
+    }
 
-    def ship(number: int, _: str = "") -> int:
-        store.write(jobs[number].videos, episode_parcel(episodes[number], found.template))
+    with connected():
+        on_gpus = use_gpus(device, is_cosmos=False)
+        findings = check_machines(Needs(on_gpus, [partial(require_idm, weights.location)]), store)
+        with begin(store) as claim:
+            ledger = Ledger(store, folder)
+            make = partial(Relabeller, store.location, UNFINISHED, weights.location, idm_id, template, pace)
+            incidents = Incidents(store.child(WORK))
+            for place, problem in findings.problems.items():
+                incidents.set_aside(place, problem)
+            with Pool(incidents, unusable=findings.problems.keys()) as pool:
+                pool.add([relabel_role(make, on_gpus, len(jobs))])
+                records = _label(found, jobs, store, pool, ledger)
+            try:
+                audit = _write(store, claim, template, episodes, records, idm_id, pace, reference, waive, found.splits)
+            except DamagedError as error:
+                for number, record in records.items():
+                    if error.args[0] in record.media.values():
+                        store.write(ledger.next_key(jobs[number].slot), b"damaged")
+                raise WorkError(f"{store.where(error.args[0])} is damaged\n  the same command makes it again") from None
+    for key in (*store.sizes(WORK), *store.sizes("media")):
+        store.delete(key)
+    if audit and not audit.passed:
+        raise WorkError(f"the labels are written to {store.location}, but they fail the audit:{audit.failures()}")
+    return store.location
+
+
+def _true_rows(episodes: Sequence[Episode]) -> list[int]:
+    """How many of each episode's first rows are real. Where none is marked as synthetic, no label is known to be."""
+    if not any(episode.origin.synthetic for episode in episodes):
+        return [0] * len(episodes)
+    return [e.origin.real_frames if e.origin.synthetic or e.origin.idm else len(e) for e in episodes]
+
+
+def _label(
+    dataset: Dataset, jobs: dict[int, Relabel], store: Store, pool: Executor, ledger: Ledger
+) -> dict[int, Record]:
+    def upload(number: int, _: str = "") -> int:
+        store.write(jobs[number].videos, episode_parcel(dataset.episodes[number], dataset.template))
         return number
 
     def next_job(number: int) -> Job | None:
         return None if ledger.get(jobs[number].slot) else jobs[number]
 
-    if waiting := [number for number in range(len(jobs)) if next_job(number)]:
-        with connected(), Pool([relabel_role(make, capacity()[0] > 0, len(waiting))]) as pool:
-            ended = filter(None, dispatch(ahead(ship, waiting), next_job, ship, pool, ledger))
-            for one in track(ended, "labelling", len(waiting)):
-                if one.error:
-                    raise WorkError(f"episode {found.numbers[one.item]} could not be labelled: {one.error}")
-
-    records = [record for job in jobs if (record := ledger.get(job.slot))]
-    try:
-        _write(store, template, episodes, records, idm_id, pace, reference)
-    except DamagedError as error:
-        for job, record in zip(jobs, records, strict=True):
-            if error.args[0] in record.media.values():
-                store.write(ledger.next_key(job.slot), b"damaged")
-        raise WorkError(f"{store.where(error.args[0])} is damaged\n  the same command makes it again") from None
-    for key in (*store.sizes(WORK), *store.sizes("media")):
-        store.delete(key)
-    return store.location
+    waiting = [number for number in jobs if next_job(number)]
+    ended = filter(None, dispatch(ahead(upload, waiting), next_job, upload, pool, ledger))
+    for one in track(ended, "labelling", len(waiting)):
+        if one.error:
+            raise WorkError(f"episode {dataset.numbers[one.item]} could not be labelled: {one.error}")
+    return {number: record for number, job in jobs.items() if (record := ledger.get(job.slot))}
 
 
 def _time_base(dataset: Dataset, card: IdmCard, steps_per_frame: float | None) -> float:
@@ -132,27 +178,38 @@ def _relabelled(template: Template, card: IdmCard, pace: float) -> Template:
 
 
 def _write(
-    store: Store,
+    out: Store,
+    claim: Claim,
     template: Template,
     old: list[Episode],
-    records: list[Record],
+    records: dict[int, Record],
     idm: str,
     pace: float,
     real: Dataset | None,
-) -> None:
-    def rows(pair: tuple[Episode, Record]) -> Episode:
-        episode, record = pair
-        new = labelled(store, record, episode.task, replace(episode.origin, idm=idm))
-        return replace(episode, state=new.state, action=new.action, origin=new.origin) if pace == 1 else new
+    waive: Sequence[str],
+    splits: Splits,
+) -> Audit | None:
+    def with_rows(number: int) -> Episode:
+        episode = old[number]
+        if number not in records:
+            return episode
+        new = labelled(out, records[number], episode.task, replace(episode.origin, idm=idm))
+        if pace != 1:
+            return new
+        if real_rows := episode.origin.real_frames:
+            new.state[:real_rows] = episode.state[:real_rows]
+            new.action[:real_rows] = episode.action[:real_rows]
+        return replace(episode, state=new.state, action=new.action, origin=new.origin)
 
-    def filmed(pair: tuple[Episode, Record]) -> Episode:
-        episode, record = pair
-        return episode if pace == 1 else replace(episode, videos=open_videos(store, record.media["videos"]))
+    def with_video(number: int) -> Episode:
+        if pace == 1:
+            return episodes[number]
+        return replace(episodes[number], videos=open_videos(out, records[number].media["videos"]))
 
-    episodes, verdict = list(ahead(rows, zip(old, records, strict=True))), None
-    if real:
-        audit = audit_episodes(episodes, real.schema, real)
-        say("the labels pass the audit" if audit.passed else f"warning: the labels fail the audit:{audit.failures()}")
-        verdict = asdict(audit)
-    whole = ahead(filmed, zip(episodes, records, strict=True))
-    write_dataset(store, template, track(whole, "writing", len(episodes)), audit=verdict)
+    episodes = list(ahead(with_rows, range(len(old))))
+    audit = audit_episodes(episodes, real.schema, real, waive) if real else None
+    if audit and audit.passed:
+        say("the labels pass the audit")
+    whole = track(ahead(with_video, range(len(episodes))), "writing", len(episodes))
+    write_dataset(out, template, whole, audit=asdict(audit) if audit else None, splits=splits, claim=claim)
+    return audit

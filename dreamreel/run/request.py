@@ -6,6 +6,7 @@ from functools import cached_property
 from dreamreel.config import RunConfig
 from dreamreel.run.entries import Entry
 from reelkit.errors import InputError
+from reelkit.migrations import upgrade_request
 from reelkit.plain import build, digest, from_json, require_format
 from reelkit.store import Store
 
@@ -14,7 +15,7 @@ REQUEST = "run.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    format: int = 1
+    format: int = 2
     key: str  # names the summary; equal for requests that have the same result
     config: RunConfig
     dataset: str  # where the real episodes were
@@ -22,11 +23,15 @@ class Request:
     idm: str
     rollouts: str  # the folder of chunk records
     labels: str
+    measured_by: str  # a chunk whose record has another value is measured again
+    prompt_check: str | None  # the slot of the guardrail's verdict on the prompts
+    rejects_unfinished: bool
     fps: float
     steps_per_frame: float
     entries: list[Entry]
     surveyed: dict[int, int]  # the real episodes from which the gates take their limits, and the frame each starts at
     shortest: dict[str, int]  # for each task, the frames in its shortest real episode
+    longest: dict[str, int]
     versions: dict[str, str]
 
     @property
@@ -45,21 +50,30 @@ class Request:
 
     @property
     def milestones_key(self) -> str:
-        return f"{self.rollouts}/milestones.npz"
+        return f"{self.rollouts}/milestones-{self.measured_by}.npz"
 
     def failure_key(self, entry: Entry) -> str:
         return f"{self.labels}/failures/{entry.id}.txt"
 
 
-def request_key(config: RunConfig, labels: str, entries: list[Entry]) -> str:
-    rules = config.chunks, config.stop, config.gates, config.tolerance, config.spare_chunks, config.force
-    return digest(labels, rules, [entry.id for entry in entries])
+class DamagedRequestError(InputError):
+    """`run.json` cannot be read. Nothing else in the run depends on it."""
+
+
+def request_key(config: RunConfig, entries: list[Entry], *hashed: object) -> str:
+    rules = config.chunks, config.stop, config.gates, config.tolerance, config.spare_chunks, config.force, config.waive
+    exported = [(entry.id, entry.input_video, entry.user_keys) for entry in entries]
+    return digest(rules, exported, *hashed)
 
 
 def read_request(store: Store) -> Request:
     data = store.get(REQUEST)
+    where = store.where(REQUEST)
     if data is None:
         raise InputError(f"there is no run at {store.location}: it has no {REQUEST}")
-    plain = from_json(data, store.where(REQUEST))
-    require_format(plain.get("format") if isinstance(plain, dict) else None, Request.format, store.where(REQUEST))
-    return build(Request, plain, store.where(REQUEST))
+    try:
+        plain = from_json(data, where)
+    except InputError:
+        raise DamagedRequestError(f"{where} is damaged\n  run the run's own command again: it loses no work") from None
+    require_format(plain.get("format") if isinstance(plain, dict) else None, Request.format, where)
+    return build(Request, upgrade_request(plain), where)

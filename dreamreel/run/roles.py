@@ -1,48 +1,76 @@
 """How many actors of each kind a cluster gets, and what each asks of it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
+from dreamreel.run.actor import Capacity, Role, Worker
 from dreamreel.run.exporter import Exporter
 from dreamreel.run.generator import Generator, LoadModel
-from dreamreel.run.jobs import JoinVideos, LabelRollout, MakeChunk, Relabel, Survey
+from dreamreel.run.jobs import CheckPrompts, JoinVideos, LabelRollout, MakeChunk, MeasureChunk, Relabel, Survey
 from dreamreel.run.labeller import Labeller
 from dreamreel.run.plan import Plan
-from dreamreel.run.pool import Role, Worker
+from dreamreel.run.preflight import Findings
+from dreamreel.run.prompt_checker import PromptChecker
 from dreamreel.run.request import REQUEST
 from idm.gates import LabelGates
 
-# Over half a GPU puts one generator on each. Every labeller fits in what is left, so the two never wait on each other.
-GENERATOR_SHARE, LABELLER_SHARE, MOST_GPU_LABELLERS = 0.6, 0.1, 4
-ENTRIES_PER_EXPORTER, MOST_EXPORTERS = 200, 16
+# Over half a GPU puts one generator on each. Labellers follow the generators, and fit in what those leave.
+GENERATOR_SHARE = 0.6
+LABELLER_SHARE = 0.1
+GPU_GENERATORS_PER_LABELLER = 4
+CPU_GENERATORS_PER_LABELLER = 2
+ENTRIES_PER_EXPORTER = 200
+MAX_EXPORTERS = 16
+EPISODES_PER_RELABELLER = 8  # fewer are not worth loading another model
 
 
-def run_roles(plan: Plan, on_gpus: bool, load: LoadModel) -> list[Role]:
-    request, config, out = plan.request, plan.request.config, plan.store.location
+def _one_device(on_gpus: bool, share: float) -> dict[str, Any]:
+    return {"gpus": share} if on_gpus else {"cpus": 1}
 
-    def generators(gpus: int, cpus: int) -> int:
-        return min(config.workers or (gpus if on_gpus else cpus), len(request.entries))
 
-    def labellers(gpus: int, cpus: int) -> int:
-        count = generators(gpus, cpus)
-        return min(-(-count // 4), MOST_GPU_LABELLERS) if on_gpus else -(-count // 2)
+def prompt_checker_role(plan: Plan, on_gpus: bool) -> Role:
+    make = partial(PromptChecker, plan.store.location)
+    return Role("prompt checker", make, (CheckPrompts,), lambda _: 1, **_one_device(on_gpus, GENERATOR_SHARE))
 
-    def exporters(gpus: int, cpus: int) -> int:
-        return min(cpus, len(request.entries) // ENTRIES_PER_EXPORTER, MOST_EXPORTERS)
 
-    prompts = sorted({entry.prompt for entry in request.entries})
-    make = partial(Generator, out, plan.card, config.sampler, config.context, prompts, request.milestones_key, load)
-    roles = [Role("generator", make, (MakeChunk, Survey), GENERATOR_SHARE * on_gpus, float(not on_gpus), generators)]
+def run_roles(plan: Plan, on_gpus: bool, findings: Findings, prompts: Sequence[str], load: LoadModel) -> list[Role]:
+    """`prompts` are those that the guardrail has allowed."""
+    config = plan.config
+    out = plan.store.location
+
+    def generators(capacity: Capacity) -> int:
+        return min(config.workers or (capacity.gpus if on_gpus else capacity.cpus), len(plan.entries))
+
+    def labellers(capacity: Capacity) -> int:
+        per_labeller = GPU_GENERATORS_PER_LABELLER if on_gpus else CPU_GENERATORS_PER_LABELLER
+        return math.ceil(capacity.placed.get("generator", 0) / per_labeller)
+
+    def exporters(capacity: Capacity) -> int:
+        return min(capacity.cpus, len(plan.entries) // ENTRIES_PER_EXPORTER, MAX_EXPORTERS)
+
+    generator = Role(
+        "generator",
+        partial(Generator, out, plan.card, plan.generator_settings, prompts, load),
+        (MakeChunk, MeasureChunk, Survey),
+        generators,
+        memory_bytes=0 if on_gpus else findings.memory_bytes,
+        **_one_device(on_gpus, GENERATOR_SHARE),
+    )
+    roles = [generator, Role("exporter", partial(Exporter, out, plan.dataset.template), (JoinVideos,), exporters)]
     if plan.idm:
-        label = partial(Labeller, out, REQUEST, plan.idm, plan.dataset.template, plan.card, LabelGates(plan.dataset))
-        roles.append(Role("labeller", label, (LabelRollout,), LABELLER_SHARE * on_gpus, 0, labellers))
-    if config.reaches("export"):
-        roles.append(Role("exporter", partial(Exporter, out, plan.dataset.template), (JoinVideos,), 0, 0, exporters))
+        gates = LabelGates(plan.dataset)
+        make = partial(
+            Labeller, out, REQUEST, plan.idm.location, plan.request.idm, plan.dataset.template, plan.card, gates
+        )
+        shares_gpus = on_gpus and not findings.has_exclusive_gpus
+        roles.append(Role("labeller", make, (LabelRollout,), labellers, gpus=LABELLER_SHARE if shares_gpus else 0))
     return roles
 
 
 def relabel_role(make: Callable[[str], Worker], on_gpus: bool, episodes: int) -> Role:
-    def wanted(gpus: int, cpus: int) -> int:
-        return min(gpus if on_gpus else cpus, -(-episodes // 8))  # a handful is not worth loading another model
+    def wanted(capacity: Capacity) -> int:
+        return min(capacity.gpus if on_gpus else capacity.cpus, math.ceil(episodes / EPISODES_PER_RELABELLER))
 
-    return Role("labeller", make, (Relabel,), float(on_gpus), float(not on_gpus), wanted)
+    return Role("labeller", make, (Relabel,), wanted, **_one_device(on_gpus, share=1))

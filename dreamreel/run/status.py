@@ -3,14 +3,17 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from dreamreel.run.records import Ledger
+from dreamreel.exports import Export, damaged_files, exports_table, list_exports
+from dreamreel.run.incidents import Incidents
+from dreamreel.run.records import Ledger, Record
 from dreamreel.run.request import Request, read_request
-from dreamreel.run.story import Narrator, Story
+from dreamreel.run.story import RAISE_CHUNKS, UNFINISHED, Narrator, Story
+from reelkit.errors import InputError
 from reelkit.limits import gate_of
 from reelkit.plain import build, from_json, to_json
 from reelkit.progress import duration
@@ -18,6 +21,9 @@ from reelkit.store import Store, open_store
 from reelkit.text import cell, text_table
 
 REPORT = "report/index.html"
+RECENT_CHUNKS = 200  # from which the rate is taken
+MIN_PAUSE_SECONDS = 5.0
+PAUSE_IN_CHUNKS = 3  # a gap of this many chunks' time means that no command was running
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,13 @@ class Status:
     chunks_per_hour: float | None  # lately, over all workers
     seconds_left: float | None
     last_activity: float | None  # Unix time
+    unfinished: int = 0  # episodes that are exported although their task does not look done, as stop=never asks
+    pixelated_frames: int = 0  # by the guardrail, in the rollouts that were not rejected
+    pixelated_rollouts: int = 0
+    set_aside: list[str] = field(default_factory=list)  # GPUs and machines, each with its cause
+    worker_errors: int = 0
+    tracebacks: str | None = None  # the folder that holds those errors
+    exports: list[Export] = field(default_factory=list)  # every dataset of the run, oldest first, without its files
 
     def line(self) -> str:
         parts = [f"{self.entries.done} done", f"{self.entries.rejected} rejected", f"{self.entries.failed} failed"]
@@ -67,6 +80,21 @@ class Status:
             "failed with": self.failures,
         }
         lines += [f"\n{text_table((what, ''), counts.items())}\n" for what, counts in tables.items() if counts]
+        if UNFINISHED in self.rejections:
+            lines.append(f"{self.rejections[UNFINISHED]} entries were rejected as {UNFINISHED}: {RAISE_CHUNKS}")
+        if self.unfinished:
+            lines.append(
+                f"{self.unfinished} of the episodes are {UNFINISHED}, and stop=never keeps them: {RAISE_CHUNKS}"
+            )
+        if self.pixelated_frames:
+            lines.append(
+                f"the guardrail pixelated {self.pixelated_frames} frames, in {self.pixelated_rollouts} rollouts"
+            )
+        lines += [f"set aside: {cell(place)}" for place in self.set_aside]
+        if self.tracebacks:
+            lines.append(f"workers failed {self.worker_errors} times; their tracebacks are in {self.tracebacks}")
+        if [export.folder for export in self.exports] not in ([], [self.dataset]):
+            lines.append(f"\n{exports_table(self.exports)}\n")
         places = {"stopped": self.stopped, "dataset": self.dataset, "report": self.report}
         return "\n".join(lines + [f"{what}: {where}" for what, where in places.items() if where])
 
@@ -79,8 +107,8 @@ def summarise(request: Request, stories: Sequence[Story]) -> Status:
     outcomes = Counter(story.outcome for story in stories)
     rejected = [story for story in stories if story.outcome == "rejected"]
     chunks = [chunk for story in stories for chunk in story.chunks]
-    lately = sorted(chunk.finished for chunk in chunks)[-200:]
-    rate = (len(lately) - 1) / (lately[-1] - lately[0]) if lately and lately[-1] > lately[0] else None
+    rate = _chunks_per_second(chunks)
+    kept = [story for story in stories if story.outcome != "rejected"]
     ended = [len(story.chunks) for story in stories if story.outcome != "waiting"]
     typical = float(np.mean(ended)) if ended else request.config.chunks
     left = sum(max(typical - len(story.chunks), 0) for story in stories if story.outcome == "waiting")
@@ -90,7 +118,7 @@ def summarise(request: Request, stories: Sequence[Story]) -> Status:
         entries=Entries(len(request.entries), outcomes["done"], outcomes["rejected"], outcomes["failed"]),
         chunks=len(chunks),
         rejections=_counted(gate_of(story.reason or "") for story in rejected),
-        rejections_by_task=_counted(story.entry.task for story in rejected),
+        rejections_by_task=_counted(story.entry.exported_task for story in rejected),
         retries=_counted(gate_of(a.faults[0]) for story in stories for a in story.attempts if a.faults),
         failures=_counted((story.reason or "")[:200] for story in stories if story.outcome == "failed"),
         model=request.model,
@@ -100,8 +128,20 @@ def summarise(request: Request, stories: Sequence[Story]) -> Status:
         bytes_per_chunk=size / max(1, len(chunks)),
         chunks_per_hour=rate and 3600 * rate,
         seconds_left=left / rate if rate and left else None,
-        last_activity=lately[-1] if lately else None,
+        last_activity=max((chunk.finished for chunk in chunks), default=None),
+        unfinished=sum(story.outcome == "done" and story.finished is False for story in stories),
+        pixelated_frames=sum(story.pixelated for story in kept),
+        pixelated_rollouts=sum(story.pixelated > 0 for story in kept),
     )
+
+
+def _chunks_per_second(chunks: Sequence[Record]) -> float | None:
+    """Of late, over all workers, and without the pauses between commands."""
+    recent = sorted(chunks, key=lambda chunk: chunk.finished)[-RECENT_CHUNKS:]
+    gaps = np.diff([chunk.finished for chunk in recent])
+    slowest = max((chunk.seconds for chunk in recent), default=0)
+    working = gaps[gaps <= max(MIN_PAUSE_SECONDS, PAUSE_IN_CHUNKS * slowest)]
+    return len(working) / float(working.sum()) if working.sum() else None
 
 
 def read_stories(store: Store, request: Request) -> tuple[Narrator, list[Story]]:
@@ -123,16 +163,33 @@ def write_summary(store: Store, request: Request, summary: Status) -> Status:
 
 def read_summary(store: Store, request: Request) -> Status | None:
     """How the run last ended, unless work has been resumed since."""
-    data, where = store.get(request.summary), store.where(request.summary)
-    summary = None if data is None else build(Status, from_json(data, where), where)
-    if summary and summary.dataset and not store.exists(f"{summary.dataset}/meta/info.json"):
+    where = store.where(request.summary)
+    try:
+        summary = build(Status, from_json(store.read(request.summary), where), where)
+    except (FileNotFoundError, InputError):  # all that a damaged summary held is in the records too
         return None
-    return summary and _located(store, summary)
+    if summary.dataset:
+        export = next((export for export in list_exports(store) if export.folder == summary.dataset), None)
+        if export is None:
+            return None
+        if damaged := damaged_files(store, export):
+            stopped = f"{store.where(export.folder)}/{damaged[0]} is damaged: the run's own command makes it again"
+            summary = replace(summary, complete=False, dataset=None, stopped=stopped)
+    return _located(store, summary)
 
 
 def _located(store: Store, summary: Status) -> Status:
-    report = store.where(REPORT) if store.exists(REPORT) else None
-    return replace(summary, dataset=summary.dataset and store.where(summary.dataset), report=report)
+    incidents = Incidents(store)
+    errors = len(incidents.errors.sizes())
+    return replace(
+        summary,
+        dataset=summary.dataset and store.where(summary.dataset),
+        report=store.where(REPORT) if store.exists(REPORT) else None,
+        set_aside=incidents.set_aside_places(),
+        worker_errors=errors,
+        tracebacks=incidents.errors.location if errors else None,
+        exports=[replace(export, folder=store.where(export.folder), files={}) for export in list_exports(store)],
+    )
 
 
 def status(run: str | Path) -> Status:

@@ -8,16 +8,20 @@ from itertools import count
 from typing import Literal
 
 from dreamreel.run.entries import Entry
-from dreamreel.run.jobs import Job, LabelRollout, MakeChunk, Survey
+from dreamreel.run.jobs import Job, LabelRollout, MakeChunk, MeasureChunk, Survey
 from dreamreel.run.records import Ledger, Record
 from dreamreel.run.request import Request
 from gen import gates as chunk_gates
-from gen.ending import NEARLY_THERE, Ending
+from gen.ending import NEARLY_THERE, Ending, looks_finished
+from gen.guardrail import BLOCKED_PROMPT
 from idm import gates as label_gates
 from reelkit.limits import beyond, limits_from
 from reelkit.plain import digest, seed_from
 
 MOST_ATTEMPTS = 3  # at one chunk
+MIN_SHARE_OF_SHORTEST = 0.7  # no task is over in less of the time that its quickest real episode took
+UNFINISHED = "unfinished"
+RAISE_CHUNKS = "their chunks ran out before their task looked done: raise chunks=, which keeps the chunks that exist"
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Attempt:
     chunk: int | None  # None for the labels
     record: Record
     faults: list[str]
+    job: Job  # that made the record
 
 
 @dataclass
@@ -37,6 +42,12 @@ class Story:
     attempts: list[Attempt] = field(default_factory=list)
     chain: list[Record] = field(default_factory=list)  # the good chunks of its last take
     labels: Record | None = None
+    finished: bool | None = None  # whether that take's task looks done; None where no real episode shows that task
+
+    @property
+    def pixelated(self) -> int:
+        """The frames of its last take that the guardrail changed."""
+        return sum(chunk.pixelated for chunk in self.chain)
 
     @property
     def chunks(self) -> list[Record]:
@@ -49,6 +60,11 @@ class Narrator:
         self.request, self.config, self.ledger = request, request.config, ledger
         self.limits: dict[str, float] = {}
         self.ending: Ending | None = None
+
+    @property
+    def blocked_prompts(self) -> list[str]:
+        verdict = self.ledger.get(self.request.prompt_check) if self.request.prompt_check else None
+        return verdict.blocked_prompts if verdict else []
 
     def survey_job(self, episode: int) -> Job | None:
         """What is still to be done to a real episode before limits can be taken from it."""
@@ -72,7 +88,8 @@ class Narrator:
         if not self.config.gates and self.config.stop == "never":
             return [], None
         slot, start_frame = f"{self.request.rollouts}/real-{episode}", self.request.surveyed[episode]
-        if (survey := self.ledger.get(slot)) is None:
+        survey = self.ledger.get(slot)
+        if survey is None or survey.measured_by != self.request.measured_by:
             return [], Survey(slot, self.request.real_key(episode), start_frame)
         if not self.config.gates or not self.config.reaches("label"):
             return [survey], None
@@ -82,42 +99,62 @@ class Narrator:
         return ([survey, labels], None) if labels else ([survey], job)
 
     def tell(self, entry: Entry) -> Story:
+        if entry.prompt in self.blocked_prompts:
+            return Story(entry, "rejected", reason=BLOCKED_PROMPT)
         story = Story(entry)
         for take in count():
             kept = self._chain(story, take)
-            if story.job or story.attempts[-1].record.blocked:
-                break
-            if kept and not self.config.reaches("label"):
-                story.outcome = "generated"
+            if story.job:
                 return story
-            if kept:
-                real = None if entry.episode is None else (entry.episode, entry.start_frame)
-                job = self._labelling(entry.id, self.request.start_key(entry), story.chain, kept, real)
-                if (labels := self.ledger.get(job.slot)) is None:
-                    story.job = replace(job, start_state=entry.start_state)
-                    break
-                story.attempts.append(Attempt(take, None, labels, beyond(labels.measures, self.limits)))
-                if not story.attempts[-1].faults:
-                    story.outcome, story.labels = "done", labels
+            is_unfinished = bool(kept) and story.finished is False and self.request.rejects_unfinished
+            if kept and not is_unfinished:
+                self._label(story, take, kept)
+                if story.job or story.outcome != "waiting":
                     return story
+            last = story.attempts[-1]
             # Every take begins with the same real frame, so the IDM would misread it again.
-            if len(story.chunks) > self.config.spare_chunks or "start" in story.attempts[-1].faults:
+            is_hopeless = last.record.blocked or "start" in last.faults or (is_unfinished and self._too_short(story))
+            if is_hopeless or len(story.chunks) > self.config.spare_chunks:
+                story.outcome = "rejected"
+                story.reason = UNFINISHED if is_unfinished else last.faults[0]
                 break
-        if story.job is None:
-            story.outcome, story.reason = "rejected", story.attempts[-1].faults[0]
         return story
+
+    def _label(self, story: Story, take: int, frames: int) -> None:
+        """The story is then over, or waits for its labels, or has an attempt at them that the gates refused."""
+        if not self.config.reaches("label"):
+            story.outcome = "generated"
+            return
+        entry = story.entry
+        real = None if entry.episode is None else (entry.episode, entry.start_frame)
+        job = self._labelling(entry.id, self.request.start_key(entry), story.chain, frames, real)
+        job = replace(job, start_state=entry.start_state)
+        if (labels := self.ledger.get(job.slot)) is None:
+            story.job = job
+            return
+        story.attempts.append(Attempt(take, None, labels, beyond(labels.measures, self.limits), job))
+        if not story.attempts[-1].faults:
+            story.outcome = "done"
+            story.labels = labels
 
     def _chain(self, story: Story, take: int) -> int:
         """Follow one take as far as it goes. Returns how many generated frames are worth labelling, if any."""
         story.chain = []
+        story.finished = None
         while len(story.chain) < self.config.chunks:
             chunk = self._next_good_chunk(story, take)
-            if chunk is None:
-                # Cut at the last good chunk, which is worth keeping only if the task is over by then.
-                return 0 if story.job else self._frames_if_over(story, story.chain) or 0
-            story.chain.append(chunk)
-            if self.config.stop == "done" and (kept := self._frames_if_over(story, story.chain)):
+            if story.job:
+                return 0
+            if chunk:
+                story.chain.append(chunk)
+            # Without a good chunk it is cut at the last one, which is worth keeping only if the task is over by then.
+            may_end = chunk is None or self.config.stop == "done"
+            if may_end and (kept := self._frames_if_over(story, story.chain)):
+                story.finished = True
                 return kept
+            if chunk is None:
+                return 0
+        story.finished = self._finished(story)
         return sum(chunk.frames for chunk in story.chain)
 
     def _next_good_chunk(self, story: Story, take: int) -> Record | None:
@@ -125,26 +162,56 @@ class Narrator:
         tail = story.chain[-1].media["tail"] if story.chain else self.request.start_key(entry)
         for attempt in range(MOST_ATTEMPTS):
             slot = f"{self.request.rollouts}/{entry.id}-{take}-{number}-{attempt}-{digest(tail)[:8]}"
+            job = MakeChunk(slot, tail, self._task(entry), entry.prompt, seed_from(entry.seed, take, number, attempt))
             if (record := self.ledger.get(slot)) is None:
-                story.job = MakeChunk(
-                    slot, tail, entry.task, entry.prompt, seed_from(entry.seed, take, number, attempt)
-                )
+                story.job = job
+                return None
+            if record.media and record.measured_by != self.request.measured_by:
+                story.job = MeasureChunk(slot, tail, job.task, record)
                 return None
             faults = [record.problem] if record.problem else beyond(record.measures, self.limits)
             if "frozen" in faults and story.chain and self._far_enough(story, [*story.chain, record]):
                 faults.remove("frozen")  # standing still is right once the task is over
-            story.attempts.append(Attempt(take, number, record, faults))
+            story.attempts.append(Attempt(take, number, record, faults, job))
             if not faults:
                 return record
             if record.blocked or len(story.chunks) - len(story.chain) > self.config.spare_chunks:
                 break
         return None
 
+    def _task(self, entry: Entry) -> str:
+        """The task whose real episodes show how the entry should end. A new instruction may only reword the old."""
+        return entry.exported_task if entry.exported_task in self.request.shortest else entry.task
+
+    def _steps(self, story: Story, chain: list[Record]) -> float:
+        """Control steps from the beginning of the episode to the end of the chain."""
+        return story.entry.start_frame + sum(chunk.frames for chunk in chain) * self.request.steps_per_frame
+
+    def _long_enough(self, story: Story, chain: list[Record]) -> bool:
+        shortest = self.request.shortest.get(self._task(story.entry), self.request.shortest_of_all)
+        return self._steps(story, chain) >= MIN_SHARE_OF_SHORTEST * shortest
+
+    def _too_short(self, story: Story) -> bool:
+        """Whether some real episodes take longer than its chunks last, so that only more chunks would help."""
+        longest = self.request.longest.get(self._task(story.entry), max(self.request.longest.values()))
+        return self._steps(story, story.chain) < longest
+
     def _far_enough(self, story: Story, chain: list[Record]) -> bool:
         """Some tasks end as they began, so looking like the end counts only after a plausible time."""
-        steps = story.entry.start_frame + sum(chunk.frames for chunk in chain) * self.request.steps_per_frame
-        shortest = self.request.shortest.get(story.entry.task, self.request.shortest_of_all)
-        return steps >= 0.7 * shortest and chain[-1].along >= NEARLY_THERE
+        return self._long_enough(story, chain) and chain[-1].along >= NEARLY_THERE
+
+    def _finished(self, story: Story) -> bool | None:
+        """For a take that has used all of its chunks. It need not be at rest, since some tasks end in motion."""
+        chain = story.chain
+        if not self._long_enough(story, chain):
+            return False
+        if looks_finished([chunk.along for chunk in chain], chain[-1].along_second_half):
+            return True
+        if story.entry.exported_task in self.request.shortest:
+            return False
+        motion = [value for chunk in chain for value in chunk.motion]
+        is_moving = self.ending is not None and self.ending.frames_to_keep(motion) is None
+        return False if is_moving else None
 
     def _frames_if_over(self, story: Story, chain: list[Record]) -> int | None:
         if not self.ending or not chain or not self._far_enough(story, chain):

@@ -1,10 +1,10 @@
 """A simulated Panda and a drawer: real episodes on demand, and a way to find out whether labels are right."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
 
+from reelkit.cache import cache_folder
 from reelkit.progress import say
 
 WEIGHTS = Path(__file__).parent / "weights"
@@ -21,7 +21,7 @@ TRIAL_LAYOUTS = 4_000_000  # where policies are judged
 
 def recorded(episodes: int = 24, seed: int = BUILT_IN_LAYOUTS) -> Path:
     """A sandbox dataset in the user's cache, recorded the first time that it is asked for."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dreamreel")
+    cache = cache_folder()
     folder = cache / f"sandbox-v{SCENE_VERSION}-{seed}-{episodes}"
     if not folder.exists():
         from dreamreel.sandbox.record import record

@@ -67,7 +67,7 @@ class Simulator:
     @property
     def state(self) -> Floats:
         """Seven joints, one finger, eight zeros."""
-        return np.concatenate([self.data.qpos[:8], np.zeros(8)]).astype(np.float32)
+        return np.asarray(np.concatenate([self.data.qpos[:8], np.zeros(8)]), np.float32)
 
     @property
     def opening(self) -> float:

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gen.chain import history, next_chunk
+from gen.chain import history, next_chunk, reconstructed_chunks
 from gen.tiling import Tiling, arrange
 from reelkit.errors import InputError
 from reelkit.schema import Camera
@@ -24,7 +24,7 @@ class Counter:
 def rollout(model, chunks, context):
     frames = [tail := numbered(0, [0], size=8)]
     for _ in range(chunks):
-        chunk = next_chunk(model, tail, "", 0, context)
+        chunk = next_chunk(model, tail, "", 0, context, None)
         frames.append(chunk.frames)
         tail = chunk.tail
     return [frame for _, frame, _ in numbers(np.concatenate(frames))]
@@ -42,9 +42,18 @@ def test_a_chunk_sees_only_the_last_frames():
     assert model.contexts == [[0], list(range(88, 93)), list(range(176, 181))]
 
 
+@given(latents=st.integers(2, 6), length=st.integers(1, 60))
+def test_real_video_goes_through_the_autoencoder_in_whole_chunks_that_overlap_once(latents, length):
+    frames = 4 * latents + 1
+    chunks = list(reconstructed_chunks(np.copy, lambda wanted: numbered(0, wanted, size=8), range(length), frames))
+    seen = [frame for _, frame, _ in numbers(np.concatenate([chunks[0][:1], *(chunk[1:] for chunk in chunks)]))]
+    assert {len(chunk) for chunk in chunks} == {frames} and len(seen) <= length + frames - 1
+    assert seen == [min(n, length - 1) for n in range(len(seen))] and seen[-1] == length - 1
+
+
 def test_a_context_that_the_vae_would_cut_short_is_refused():
     with pytest.raises(InputError, match="1 or 5"):
-        next_chunk(Counter(9), numbered(0, range(4)), "", 0, 1)
+        next_chunk(Counter(9), numbered(0, range(4)), "", 0, 1, None)
 
 
 def test_real_history_is_taken_at_the_models_pace_or_not_at_all():

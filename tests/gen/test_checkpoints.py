@@ -1,80 +1,55 @@
-import json
+import io
 import re
+import shutil
 from dataclasses import replace
 
-import httpx2
-import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 from benchmarks import random_cosmos
-from dreamreel.config import PRESETS, FinetuneConfig, RunConfig
+from dreamreel.config import FinetuneConfig, RunConfig
 from dreamreel.locations import find_card, find_dataset
 from dreamreel.run.driver import run
 from dreamreel.training import finetune
-from gen import load, lora
+from gen import lora
 from gen.checkpoint import read_adapter, read_checkpoint
 from gen.load import load_model
+from gen.pipeline import load_pipeline, place_weights
+from gen.sources import fingerprint
 from reelkit import training
 from reelkit.errors import InputError
-from tests.factories import files
+from reelkit.store import Folder
+from tests.factories import edit_json, files
 
-TO_NATIVE = {
-    "transformer_blocks": "blocks",
-    r"norm1\.linear_": "adaln_modulation_self_attn.",
-    r"norm2\.linear_": "adaln_modulation_cross_attn.",
-    r"norm3\.linear_": "adaln_modulation_mlp.",
-    r"norm_out\.linear_": "final_layer.adaln_modulation.",
-    "proj_out": "final_layer.linear",
-    "attn1": "self_attn",
-    "attn2": "cross_attn",
-    r"to_out\.0": "output_proj",
-    r"to_([qkv])": r"\1_proj",
-    r"norm_([qk])": r"\1_norm",
-    r"ff\.net\.0\.proj": "mlp.layer1",
-    r"ff\.net\.2": "mlp.layer2",
-    r"patch_embed\.proj": "x_embedder.proj.1",
-    r"time_embed\.t_embedder": "t_embedder.1",
-    r"time_embed\.norm": "t_embedding_norm",
-}
-
-
-def saved(pipeline, folder, family):
-    pipeline.save_pretrained(folder)
-    index = json.loads((folder / "model_index.json").read_text())
-    (folder / "model_index.json").write_text(json.dumps(index | {"safety_checker": [None, None]}))
-    card = random_cosmos.card(family, weights=".", width=64, height=64, frames=9, steps=2, negative_prompt="ugly")
-    (folder / "model.yaml").write_bytes(card.to_yaml())
-    return folder
+pytestmark = pytest.mark.usefixtures("guardrail_weights")
+CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module", params=["predict2", "predict2.5"])
 def base(request, tmp_path_factory):
-    return saved(random_cosmos.pipeline(request.param), tmp_path_factory.mktemp("base"), request.param)
+    return random_cosmos.save(random_cosmos.pipeline(request.param), tmp_path_factory.mktemp("base"))
 
 
 def post_trained(family, alpha=8, rank=4):
-    """A file as NVIDIA's trainer saves it, and the pipeline that it should amount to."""
+    """A file as NVIDIA's trainer saves it, and the pipeline that its moving average should amount to."""
     merged, tensors = random_cosmos.pipeline(family), {"net.pos_embedder.seq": torch.arange(4)}
     for name, weight in merged.transformer.state_dict().items():
-        native = name
-        for pattern, word in TO_NATIVE.items():
-            native = re.sub(pattern, word, native)
         weight += 0.05 * torch.randn_like(weight)
-        parts = {native: weight.clone()}
-        if re.search(r"(_proj|layer[12])\.weight", native) and native.startswith("blocks"):
-            down, up, stem = torch.randn(rank, weight.shape[1]) / 8, torch.randn(len(weight), rank) / 8, native[:-7]
-            parts = {
-                f"{stem}.base_layer.weight": weight.clone(),
-                f"{stem}.lora_A.default.weight": down,
-                f"{stem}.lora_B.default.weight": up,
-            }
+        parts = random_cosmos.with_native_lora(name, weight.clone(), rank)
+        if len(parts) == 3:
+            _, down, up = parts.values()
             weight += alpha / rank * (up @ down)
         for key, value in parts.items():
             tensors |= {f"net_ema.{key}": value, f"net.{key}": torch.randn_like(value)}
     return tensors, merged
+
+
+def loaded(card):
+    pipeline, tunes = load_pipeline(card, torch.float32)
+    place_weights(pipeline.transformer, tunes, CPU, list(pipeline.transformer.state_dict()))
+    return pipeline
 
 
 def frames_of(model, real, out):
@@ -114,7 +89,7 @@ def test_a_native_file_with_ema_and_lora_gives_the_merged_models_frames(base, re
     assert code == 2 and "--lora-alpha" in message
     assert cli(*command, "--lora-alpha", 8)[0] == 0 and (tmp_path / "card/tiling.png").exists()
     adopted = frames_of(tmp_path / "card", real, tmp_path / "a")
-    assert adopted == frames_of(saved(merged, tmp_path / "merged", family), real, tmp_path / "b")
+    assert adopted == frames_of(random_cosmos.save(merged, tmp_path / "merged"), real, tmp_path / "b")
     assert adopted != frames_of(base, real, tmp_path / "c")
 
 
@@ -137,7 +112,7 @@ def test_a_checkpoint_applies_whole_or_not_at_all(tmp_path, change, cause):
     tensors, pipeline = post_trained("predict2")
     torch.save(change(tensors), tmp_path / "bad.pt")
     with pytest.raises(InputError, match=cause):
-        read_checkpoint(str(tmp_path / "bad.pt"), 8).apply(pipeline.transformer)
+        read_checkpoint(str(tmp_path / "bad.pt"), 8).check(pipeline.transformer)
 
 
 def test_a_peft_adapter_folds_as_peft_merges_it(tmp_path):
@@ -147,13 +122,13 @@ def test_a_peft_adapter_folds_as_peft_merges_it(tmp_path):
     tuned = peft.get_peft_model(random_cosmos.pipeline("predict2").transformer, config)
     tuned.save_pretrained(tmp_path)
     plain = random_cosmos.pipeline("predict2").transformer
-    read_adapter(str(tmp_path)).apply(plain)
+    place_weights(plain, [read_adapter(str(tmp_path))], CPU, list(plain.state_dict()))
     torch.testing.assert_close(plain.state_dict(), tuned.merge_and_unload().state_dict())
 
 
 def test_lora_lowers_held_out_loss_resumes_and_its_card_runs(base, real, tmp_path, monkeypatch, capsys, inline):
     config = FinetuneConfig(
-        dataset=real, base=str(base), out=str(tmp_path / "whole"), steps=12, rate=5e-3, tiles="tight"
+        dataset=real, base=str(base), out=str(tmp_path / "whole"), steps=12, rate=5e-3, tiles="tight", device="cpu"
     )
     card = find_card(finetune(config))
     before, after = map(float, re.search(r"loss: (\S+) before, (\S+) after", capsys.readouterr().err).groups())
@@ -179,39 +154,112 @@ def test_lora_lowers_held_out_loss_resumes_and_its_card_runs(base, real, tmp_pat
     )
     assert not np.array_equal(tuned, plain)
     pilot = RunConfig(
-        dataset=real, model=config.out, out=str(tmp_path / "pilot"), gates=False, force=True, device="cpu"
+        dataset=real, model=config.out, out=str(tmp_path / "pilot"), chunks=1, gates=False, force=True, device="cpu"
     )
     assert run(pilot).complete
 
 
-def test_a_blocked_prompt_rejects_its_entry_and_the_run_goes_on(base, real, tmp_path, inline):
-    batch = [{"heldout_ep_idx": 0, "init_frame": 0, "prompt": prompt} for prompt in ("one", "forbidden", "two")]
-    (tmp_path / "batch.json").write_text(json.dumps(batch))
-    settings = {"entries": str(tmp_path / "batch.json"), "chunks": 1, "gates": False, "force": True, "device": "cpu"}
-    status = run(RunConfig(dataset=real, model=str(base), out=str(tmp_path / "run"), **settings))
-    assert (status.entries.done, status.rejections) == (2, {"the guardrail blocked the prompt": 1})
+@pytest.fixture
+def adopt(cli, real, tmp_path):
+    def command(checkpoint, base, *options):
+        out = tmp_path / f"card-{len(list(tmp_path.iterdir()))}"
+        code, _, message = cli(
+            "card", checkpoint, "--base", base, "--dataset", real, "--steps-per-frame", 1, "--out", out, *options
+        )
+        return (None if code else find_card(out)), message
+
+    return command
 
 
-@pytest.mark.parametrize("path", sorted((PRESETS / "models").iterdir()), ids=lambda path: path.stem)
-def test_published_cards_fit_a_dataset_and_add_their_prefix_once(path, real):
-    card = find_card(path.stem).fitted(find_dataset(real).schema)
-    assert card.steps_per_frame == 1.25 and card.tiles[1] == ("observation.images.wrist", None) and card.revision
-    assert card.prompt(card.prompt("go")) == "The robot arm is performing a task. go"
+def test_the_weights_without_ema_are_taken_where_the_card_or_the_user_says_so(base, adopt, tmp_path):
+    tensors, _ = post_trained(find_card(base).family)
+    torch.save(tensors, tmp_path / "iter.pt")
+    (tmp_path / "plain.yaml").write_bytes(replace(find_card(base), ema=False).to_yaml())
+    for start, options, prefix in (
+        (base, ["--no-ema"], "net"),
+        (tmp_path / "plain.yaml", [], "net"),
+        (tmp_path / "plain.yaml", ["--ema"], "net_ema"),
+    ):
+        card, message = adopt(tmp_path / "iter.pt", start, "--lora-alpha", 8, *options)
+        assert torch.equal(loaded(card).transformer.proj_out.weight, tensors[f"{prefix}.final_layer.linear.weight"])
+        assert f"{prefix}, " in message
 
 
-def test_gated_weights_a_missing_extra_and_no_gpu_each_say_what_to_do(real, tmp_path, cli, monkeypatch, inline):
-    def gated(*_, **__):
-        response = httpx2.Response(403, request=httpx2.Request("GET", "http://127.0.0.1"))
-        raise huggingface_hub.errors.GatedRepoError("no", response=response)
+def test_a_lora_alone_goes_onto_the_file_that_the_user_names(base, adopt, tmp_path):
+    tensors, merged = post_trained(find_card(base).family)
+    whole = {name: value for name, value in tensors.items() if "lora_" not in name}
+    torch.save(whole, tmp_path / "720p.pt")
+    torch.save({name: value + 1 for name, value in whole.items()}, tmp_path / "480p.pt")
+    torch.save({name: value for name, value in tensors.items() if "lora_" in name}, tmp_path / "lora.pt")
+    (tmp_path / "480p.yaml").write_bytes(replace(find_card(base), checkpoint="480p.pt").to_yaml())
+    words = tmp_path / "lora.pt", tmp_path / "480p.yaml", "--lora-alpha", 8
 
-    command = "run", "pilot", f"dataset={real}", "model=predict2-2b", f"out={tmp_path / 'run'}"
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: tmp_path)
-    assert "needs a GPU" in cli(*command)[2]
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", gated)
-    assert "accept its licence" in cli(*command)[2]
-    monkeypatch.setattr(load, "find_spec", lambda name: name != "cosmos_guardrail")
-    code, _, message = cli(*command)
-    assert code == 2 and "[cosmos]" in message
-    (tmp_path / "model.yaml").write_bytes(random_cosmos.card("predict2", weights="nowhere").to_yaml())
-    monkeypatch.undo()
-    assert "no weights at" in cli(*command, f"model={tmp_path}")[2]
+    card, message = adopt(*words)
+    assert card is None and "--lora-onto checkpoint" in message and "480p.pt" in message
+    assert adopt(*words, "--lora-onto", "checkpoint")[0].checkpoint == str(tmp_path / "480p.pt")
+    assert adopt(*words, "--lora-onto", "diffusers")[0].checkpoint is None
+    card, message = adopt(*words, "--lora-onto", tmp_path / "720p.pt")
+    assert str(tmp_path / "720p.pt") in message
+    torch.testing.assert_close(loaded(card).transformer.state_dict(), merged.transformer.state_dict())
+
+
+def test_a_template_and_a_size_are_stated_on_the_command_line(base, adopt):
+    card, _ = adopt(base, base, "--prompt-template", "{task}: ${x} {other} {task}", "--size", "32x48")
+    assert (card.prompt("go"), card.height, card.width) == ("go: ${x} {other} go", 32, 48)
+    assert "must hold {task}" in adopt(base, base, "--prompt-template", "A robot. ")[1]
+
+
+def test_counters_and_empty_extra_state_are_not_taken_for_code(tmp_path):
+    tensors, pipeline = post_trained("predict2")
+    state = {"net_ema.blocks.0.self_attn.attn_op._extra_state": io.BytesIO(), "net_ema.blocks.1.mlp._extra_state": b""}
+    torch.save(tensors | state | {"net_ema.accum_iteration": np.int64(2000)}, tmp_path / "iter.pt")
+    assert read_checkpoint(str(tmp_path / "iter.pt"), 8).whole.keys() == pipeline.transformer.state_dict().keys()
+
+
+def test_weights_that_a_checkpoint_replaces_are_neither_needed_nor_hashed(base, tmp_path, monkeypatch):
+    tensors, merged = post_trained(find_card(base).family)
+    torch.save(tensors, tmp_path / "iter.pt")
+    folder = shutil.copytree(base, tmp_path / "base")
+    card = replace(find_card(folder), checkpoint=str(tmp_path / "iter.pt"), lora_alpha=8)
+    fetched = []
+    monkeypatch.setattr(Folder, "cached", lambda store, key: fetched.append(key) or store.path(key))
+    monkeypatch.setattr("gen.pipeline.MIN_BYTES_PER_MAPPING", 1)
+    fingerprint(card)
+    torch.testing.assert_close(loaded(card).transformer.state_dict(), merged.transformer.state_dict())
+    assert "vae/diffusion_pytorch_model.safetensors" in fetched
+    assert "transformer/diffusion_pytorch_model.safetensors" not in fetched
+
+
+@pytest.mark.parametrize("family", ["predict2", "predict2.5", "cosmos3"])
+def test_an_index_that_names_the_checker_or_switches_it_off_loads(family, tmp_path):
+    folder = random_cosmos.save(random_cosmos.pipeline(family), tmp_path)
+    named = {"safety_checker": ["cosmos_guardrail", "CosmosSafetyChecker"], "enable_safety_checker": False}
+    edit_json(folder / "model_index.json", lambda index: index.update(named))
+    model = load_model(find_card(folder), "stock", ["go"], "cpu")
+    assert model.generate(np.zeros((1, 64, 64, 3), np.uint8), "go", 0).shape == (9, 64, 64, 3)
+
+
+def test_the_schedule_is_the_cards_and_the_norms_epsilon_is_nvidias(tmp_path):
+    shipped = find_card(random_cosmos.save(random_cosmos.pipeline("predict2.5"), tmp_path))
+
+    def times(**settings):
+        scheduler = loaded(replace(shipped, **settings)).scheduler
+        scheduler.set_timesteps(4)
+        return scheduler.sigmas[:-1].tolist()
+
+    assert times(schedule="shift") == pytest.approx([5 * t / (1 + 4 * t) for t in (1, 0.75, 0.5, 0.25)], abs=1e-3)
+    assert times(schedule="karras") == times() and times()[::3] == pytest.approx([200 / 201, 0.01 / 1.01])
+    assert loaded(shipped).transformer.transformer_blocks[0].attn1.norm_q.eps == 1e-6
+
+
+def test_checkpoints_that_differ_only_in_their_lora_have_different_fingerprints(base, tmp_path):
+    tensors, _ = post_trained(find_card(base).family)
+    frozen = {"net_ema.pos_embedder.seq": torch.zeros(2**21)}  # most of a real file is frozen, its middle included
+    changed = {name: value + ("lora_B" in name) for name, value in tensors.items() if name.startswith("net_ema")}
+
+    def of(name, tensors):
+        (tmp_path / name).mkdir()
+        torch.save(tensors | frozen, tmp_path / name / "iter.pt")
+        return fingerprint(replace(find_card(base), checkpoint=str(tmp_path / name / "iter.pt"), lora_alpha=8))
+
+    assert of("first", tensors) == of("moved", tensors) != of("second", tensors | changed)

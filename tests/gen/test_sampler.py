@@ -1,28 +1,28 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from cosmos_guardrail import CosmosSafetyChecker
 from PIL import Image
 
 from benchmarks import random_cosmos
 from benchmarks.sampler import forwards
-from gen.chain import BlockedError, NotFiniteError, next_chunk
+from gen.chain import NotFiniteError, next_chunk
 from gen.cosmos import from_pipeline
 from gen.load import enough_memory
 from gen.model import draw_noise, to_frames, to_pixels
 from gen.network import Network
 from gen.sampler import Karras, fast, sample
 from gen.stock import StockModel
-from reelkit.errors import InputError
+from reelkit.errors import HardwareError, InputError
 
 CPU, PROMPT = torch.device("cpu"), "close the drawer"
 START = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
 
 
 def made(family, dtype=torch.float32, device=CPU):
-    return random_cosmos.cast(random_cosmos.pipeline(family, checker=CosmosSafetyChecker()), device, dtype)
+    return random_cosmos.cast(random_cosmos.pipeline(family), device, dtype)
 
 
 def ours(family, dtype=torch.float32, sampler="exact"):
@@ -37,7 +37,7 @@ def our_latents(model, context, seed):
     return sample(model.network, model.solver, known, noise, model.network.read(prompts), model.card.guidance)
 
 
-def stock_latents(pipeline, card, context, seed):
+def stock_latents(pipeline, card, context, seed, **stated):
     """A plain call of the pipeline, with none of our code."""
     options = {"fps": None} if card.family == "predict2" else {"num_latent_conditional_frames": 1 + len(context) // 4}
     return pipeline(
@@ -50,7 +50,7 @@ def stock_latents(pipeline, card, context, seed):
         num_inference_steps=card.steps,
         latents=draw_noise(card, 16, (4, 4), seed),
         output_type="latent",
-        **options,
+        **options | stated,
     ).frames
 
 
@@ -69,8 +69,8 @@ def test_three_chained_chunks_equal_the_stock_pipelines(family, context):
         assert (our_latents(model, tail, seed) - exact).norm() / exact.norm() < 2e-5
         mine.append((our_latents(rough, tail, seed) - exact).norm())
         theirs.append((stock_latents(rough_pipeline, model.card, tail, seed) - exact).norm())
-        chunk = next_chunk(model, tail, PROMPT, seed, context)
-        assert np.abs(chunk.frames.astype(int) - next_chunk(stock, tail, PROMPT, seed, context).frames).max() <= 1
+        chunk = next_chunk(model, tail, PROMPT, seed, context, None)
+        assert np.abs(chunk.frames.astype(int) - next_chunk(stock, tail, PROMPT, seed, context, None).frames).max() <= 1
         tail = chunk.tail
     assert sum(mine) <= sum(theirs), "in bf16 we must be no further from fp32 than stock is"
 
@@ -93,7 +93,7 @@ def test_cosmos_3_is_its_stock_pipeline_conditioned_on_the_tail(context, dtype):
             guidance_scale=card.guidance,
             generator=torch.Generator().manual_seed(seed),
         ).video
-        chunk = next_chunk(model, tail, PROMPT, seed, context)
+        chunk = next_chunk(model, tail, PROMPT, seed, context, None)
         assert np.abs(chunk.frames.astype(int) - np.stack(expected)[context:]).max() <= 1
         tail = chunk.tail
 
@@ -112,6 +112,7 @@ def test_positions_are_nvidias_and_not_those_of_the_default_fps():
 
 
 def test_the_block_compiles_as_one_graph_for_all_blocks():
+    torch.compiler.reset()
     model, graphs = ours("predict2"), []
     expected = model.generate(START[-1:], PROMPT, 0)
     model.network.block = torch.compile(
@@ -161,17 +162,43 @@ def test_a_chunk_that_is_not_4k_plus_1_is_refused(frames):
         random_cosmos.card("predict2", frames=frames)
 
 
-@pytest.mark.parametrize("kind", ["exact", "predict2", "predict2.5", "cosmos3"])
-def test_the_guardrail_stays_put_and_sees_each_prompt_once_and_every_chunk(kind):
-    model = ours("predict2") if kind == "exact" else StockModel(random_cosmos.card(kind, steps=2), made(kind), CPU)
-    for seed in range(2):
-        model.generate(START[-1:], PROMPT, seed)
-    assert model.guardrail.checker.calls == ["move", "text", "video", "video"]
-    with pytest.raises(BlockedError, match="prompt"):
-        model.generate(START[-1:], "forbidden", 0)
-    model.guardrail.checker.blocks_video = True
-    with pytest.raises(BlockedError, match="video"):
-        model.generate(START[-1:], PROMPT, 0)
+@pytest.mark.parametrize("context_time", ["current", 0.1])
+def test_context_frames_carry_the_timestep_that_the_card_states(context_time):
+    card = random_cosmos.card("predict2.5", negative_prompt="ugly", context_time=context_time)
+    model, stock = from_pipeline(card, made("predict2.5"), "exact", [PROMPT], CPU), made("predict2.5")
+    stated = {"conditional_frame_timestep": -1 if context_time == "current" else context_time}
+    expected, usual = stock_latents(stock, card, START, 0, **stated), stock_latents(stock, card, START, 0)
+    assert (our_latents(model, START, 0) - expected).norm() < (usual - expected).norm() / 50
+    through_stock = StockModel(card, stock, CPU).generate(START, PROMPT, 0)
+    assert np.abs(model.generate(START, PROMPT, 0).astype(int) - through_stock).max() <= 1
+
+
+def test_compiling_happens_at_load_and_leaves_nothing_for_a_chunk(monkeypatch):
+    graphs = []
+    torch.compiler.reset()
+    monkeypatch.setattr(
+        torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
+    )
+    model = ours("predict2", torch.bfloat16, sampler="fast")
+    model.compile(unguided_too=True)
+    at_load = len(graphs)
+    model.generate(START[-1:], PROMPT, 0)
+    assert at_load == len(graphs) == 3
+
+
+def test_without_a_compiler_the_model_runs_eagerly_and_says_so_in_one_line(monkeypatch, capsys):
+    def no_compiler(graph, inputs):
+        raise RuntimeError("Failed to find C compiler")
+
+    model = ours("predict2")
+    expected = model.generate(START[-1:], PROMPT, 0)
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=no_compiler))
+    capsys.readouterr()
+    model.compile(unguided_too=False)
+    assert np.array_equal(model.generate(START[-1:], PROMPT, 0), expected)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "without torch.compile" in line and "gcc" in line
 
 
 def test_fast_makes_under_half_the_forwards_and_second_order_earns_its_place():
@@ -185,5 +212,5 @@ def test_fast_makes_under_half_the_forwards_and_second_order_earns_its_place():
 
 
 def test_running_out_of_memory_says_what_to_do():
-    with pytest.raises(InputError, match="larger GPU"), enough_memory(random_cosmos.card("predict2")):
+    with pytest.raises(HardwareError, match="larger GPU"), enough_memory(random_cosmos.card("predict2")):
         raise torch.OutOfMemoryError

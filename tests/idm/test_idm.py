@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,7 @@ import torch
 from dreamreel.config import IdmConfig
 from dreamreel.locations import find_card, find_dataset, find_idm
 from dreamreel.scoring import evaluate_idm
-from dreamreel.training import train_idm
-from gen.load import load_redraw
+from dreamreel.training import redraw_through, train_idm
 from idm.augment import reframe
 from idm.model import BATCH, Idm
 from idm.train import steady_dimensions
@@ -21,6 +21,7 @@ from reelkit.store import Folder
 from reelkit.video import Decoded
 from tests.factories import CAMERAS, dataset, edit_json, edit_rows, episode, numbered, numbers, template, write
 
+LEFT = "observation.images.left"
 CPU = torch.device("cpu")
 
 
@@ -84,9 +85,11 @@ def test_an_anchor_sets_the_first_state_and_fades_without_a_jump(shipped, real):
 
 
 def test_a_change_of_look_after_the_first_frame_displaces_nothing(shipped, real):
-    redraw = load_redraw(find_card("sandbox"), shipped.card.schema.cameras, "cpu")
+    redraw = redraw_through(find_card("sandbox"), find_dataset(real), "cpu")
     for one in find_dataset(real).episodes:
-        first, rest = one.views([0]), redraw(one.views(range(1, 40)))
+        parts = list(redraw(one))
+        assert sum(len(part[LEFT]) for part in parts) == len(one)
+        first, rest = one.views([0]), {key: np.concatenate([part[key] for part in parts])[1:40] for key in one.videos}
         missed = (shipped.label([first, rest]).action - one.action[:40])[:30, :3].sum(axis=0)
         assert np.abs(missed).max() < 1  # 14 mm
 
@@ -150,6 +153,19 @@ def test_killed_training_goes_on_from_its_last_checkpoint(config, tmp_path, monk
         train_idm(replace(again, steps=9))
 
 
+def test_each_episode_is_redrawn_once_in_whole_chunks_even_if_training_is_resumed(real, tmp_path, monkeypatch):
+    clips = []
+    monkeypatch.setattr("dreamreel.training.load_autoencoder", lambda *_: lambda x: clips.append(len(x)) or 255 - x)
+    config = IdmConfig(dataset=real, model="sandbox", out=str(tmp_path), steps=2, batch=4, size=32)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(training._Optimisers, "step", lambda *_: 1 / 0)
+        train_idm(config)
+    assert len(list(tmp_path.glob("checkpoints/redrawn/*.mp4"))) == 4 * 3
+    train_idm(config)
+    assert clips == [33] * sum(math.ceil((len(one) - 1) / 32) for one in find_dataset(real).episodes)
+    assert not (tmp_path / "checkpoints/redrawn").exists()
+
+
 def test_a_pretrained_backbone_is_tuned_and_stored_whole(config, tmp_path):
     from transformers import Dinov2Config, Dinov2Model
 
@@ -162,7 +178,7 @@ def test_a_pretrained_backbone_is_tuned_and_stored_whole(config, tmp_path):
 
 def test_pools_bound_memory_and_hold_the_frames_that_they_say(config, monkeypatch):
     monkeypatch.setattr(shuffle, "POOL_BYTES", 10 * 64 * 64 * 3)
-    shuffler = shuffle.Shuffler(open_dataset(config.dataset).episodes, lambda views, _: views[CAMERAS[0]], 30, 8, 0)
+    shuffler = shuffle.Shuffler(open_dataset(config.dataset).episodes, lambda views: views[CAMERAS[0]], 30, 8, 0)
     pools = [shuffler.pool(step) for step in (0, 29)]
     assert all(numbers(pool.pictures) == [(row // 40, row % 40, 0) for row in pool.rows] for pool in pools)
     assert len(pools[0].rows) == 10 and set(pools[0].rows) != set(pools[1].rows)

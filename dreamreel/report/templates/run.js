@@ -2,11 +2,11 @@ const details = {};
 const stored = key => "../" + key;
 const received = some => Object.assign(details, some);
 
-const cards = page.cards.map(([task, outcome, reason, chunks, joins], number) => {
+const cards = page.cards.map(([task, outcome, reason, chunks, joins, notes], number) => {
   const card = make("button", { class: "card" },
     joins && make("img", { loading: "lazy", src: stored(joins), alt: "" }),
     make("div", {}, task, make("br"), make("small", {}, `#${number} · ${chunks} chunks · `,
-      make("span", { class: outcome }, outcome), reason && `: ${reason}`)));
+      make("span", { class: outcome }, outcome), reason && `: ${reason}`, notes.map(note => ` · ${note}`).join(""))));
   card.onclick = () => openRollout(number);
   return card;
 });
@@ -35,11 +35,12 @@ function openRollout(number) {
 }
 
 function showRollout(number, rollout) {
-  const [task, outcome, reason, , stills] = page.cards[number], { entry } = rollout;
+  const [task, outcome, reason, , stills, notes] = page.cards[number], { entry } = rollout;
   const from = entry.episode === null ? "a start picture" : `frame ${entry.start_frame} of real episode ${entry.episode}`;
   const joins = rollout.joins.filter(frame => frame < rollout.frames - 1);
   show(`#${number} ${task}`,
-    make("p", { class: "faint" }, make("span", { class: outcome }, outcome), reason && `: ${reason}`, ` · from ${from} · seed ${entry.seed}`),
+    make("p", { class: "faint" }, make("span", { class: outcome }, outcome), reason && `: ${reason}`,
+      notes.map(note => ` · ${note}`).join(""), ` · from ${from} · seed ${entry.seed}`),
     rollout.preview && watch(rollout, joins),
     stills && [make("h3", {}, "Either side of each join"), joinStills(stills, joins)],
     rollout.attempts.length > 0 && [make("h3", {}, "Gates"), gateTable(rollout.attempts), otherAttempts(rollout)]);

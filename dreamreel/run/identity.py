@@ -1,0 +1,87 @@
+"""The hashes that name a run's results. Each covers the content that made the result, and no name or location."""
+
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from dreamreel.locations import fit_card
+from dreamreel.run.parcels import open_parcel
+from dreamreel.run.records import DamagedError
+from gen.card import Card
+from gen.sources import fingerprint, pinned
+from reelkit import migrations
+from reelkit.errors import InputError
+from reelkit.hashing import file_hashes
+from reelkit.lerobot.reader import Dataset
+from reelkit.plain import digest
+from reelkit.store import Store
+
+CHUNK_MEASURES = "gen.gates", "gen.ending"  # the modules that measure a chunk
+LABEL_MEASURES = "idm.gates", "reelkit.motion"
+MAX_COMPARED_STARTS = 8
+MAX_DECODER_DIFFERENCE = 1.0  # grey levels, on average
+
+
+def code_id(modules: tuple[str, ...]) -> str:
+    specs = [find_spec(name) for name in modules]
+    return digest([Path(spec.origin).read_text("utf-8") for spec in specs if spec and spec.origin])
+
+
+def footage_id(dataset: Dataset) -> str:
+    """Covers each camera's files under their own names, and the tables that say where an episode is in them."""
+    cameras = [camera.key for camera in dataset.schema.cameras]
+    keys = [key for key in dataset.files if key.startswith("meta/episodes/") or any(name in key for name in cameras)]
+    if not all(any(name in key for key in keys) for name in cameras):  # its pictures are inside the rows
+        keys += [key for key in dataset.files if key.startswith("data/")]
+    return digest(file_hashes(dataset.store, keys))
+
+
+def model_id(card: Card) -> str:
+    return f"{card.family}-{fingerprint(card)}"
+
+
+def inherited_folder(
+    store: Store, made_by: str, dataset: Dataset, card: Card, sampler: str, context: int
+) -> str | None:
+    """The folder in which the first release kept these same chunks, if the run has one.
+
+    That release named folders by samples of the files. So the folder is taken only if nothing shows that it was made
+    from other content, and then belongs to `made_by` alone.
+    """
+    first_request = migrations.request_of_format_1(store)
+    if first_request is None:
+        return None
+    folder = migrations.rollouts_of_format_1(dataset, asdict(card), sampler, context)
+    if folder is None or not store.exists(f"{folder}/milestones.npz"):
+        return None
+    if (heir := store.get(f"{folder}/{migrations.HEIR}")) is not None:
+        return folder if heir.decode() == made_by else None
+    if first_request["rollouts"] != folder:
+        return folder
+    is_same = _same_model(first_request["config"]["model"], card, dataset) and _same_starts(
+        store, first_request, dataset
+    )
+    return folder if is_same else None
+
+
+def _same_model(name: str, card: Card, dataset: Dataset) -> bool:
+    try:
+        return fingerprint(pinned(fit_card(name, dataset))) == fingerprint(pinned(card))
+    except InputError:  # it has been moved, so the folder's name is all that is known
+        return True
+
+
+def _same_starts(store: Store, request: migrations.Plain, dataset: Dataset) -> bool:
+    """Whether the start frames that the run stored are still those of the dataset, camera by camera."""
+    in_episodes = [entry for entry in request["entries"] if entry["episode"] is not None]
+    for entry in in_episodes[:MAX_COMPARED_STARTS]:
+        try:
+            stored = open_parcel(store, migrations.start_of_format_1(request, entry))
+        except DamagedError:
+            continue
+        views = (dataset.whole or dataset).episode(entry["episode"]).views([entry["start_frame"]])
+        if any(np.abs(stored[key] - frame.astype(int)).mean() > MAX_DECODER_DIFFERENCE for key, frame in views.items()):
+            return False
+    return True

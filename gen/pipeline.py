@@ -1,0 +1,143 @@
+"""From a card to diffusers' pipeline, without fetching or holding any weights that a fine-tune replaces."""
+
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import diffusers
+import torch
+
+from gen.card import Card
+from gen.checkpoint import FineTune, fine_tunes
+from gen.files import Files
+from gen.guardrail import keeping_autograd
+from gen.sources import TRANSFORMER_WEIGHTS, base_files
+from reelkit.errors import InputError
+
+PIPELINES = {
+    "predict2": "Cosmos2VideoToWorldPipeline",
+    "predict2.5": "Cosmos2_5_PredictBasePipeline",
+    "cosmos3": "Cosmos3OmniPipeline",
+}
+QK_NORM_EPSILON = 1e-6  # as NVIDIA trains it; diffusers has 1e-5
+KARRAS_SIGMAS = {"sigma_max": 200.0, "sigma_min": 0.01}  # of the post-trained Predict2.5
+MIN_BYTES_PER_MAPPING = 2**28
+MAX_MAPPINGS = 16
+
+
+class GuardedByTheChain:
+    """Stands where a pipeline expects its safety checker. `gen.chain.next_chunk` applies NVIDIA's own instead."""
+
+    def to(self, *_: object, **__: object) -> None:
+        pass
+
+    def check_text_safety(self, prompt: str) -> bool:
+        return True
+
+    def check_video_safety(self, frames: Any) -> Any:
+        return frames
+
+
+def precision(card: Card, device: torch.device) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, card.dtype_on(device.type))
+    return dtype
+
+
+def empty_transformer(card: Card, dtype: torch.dtype = torch.float32) -> Any:
+    """The base model's shapes, without fetching its weights."""
+    from accelerate import init_empty_weights
+
+    folder = Files(card.weights, card.revision, ["transformer/config.json"]).fetch()
+    kind = diffusers.Cosmos3OmniTransformer if card.family == "cosmos3" else diffusers.CosmosTransformer3DModel
+    with init_empty_weights():
+        transformer = kind.from_config(kind.load_config(folder / "transformer")).eval()
+    for name, parameter in transformer.named_parameters():
+        if set(kind._keep_in_fp32_modules).isdisjoint(name.split(".")):
+            parameter.data = parameter.data.to(dtype)
+    return transformer
+
+
+def load_pipeline(card: Card, dtype: torch.dtype) -> tuple[Any, list[FineTune]]:
+    """Return the pipeline on the CPU, and the fine-tunes that `place_weights` has yet to put into its transformer."""
+    tunes = fine_tunes(card)
+    files = base_files(card)
+    parts: dict[str, object] = {"safety_checker": GuardedByTheChain()}
+    if tunes:
+        empty = empty_transformer(card, dtype)
+        for tune in tunes:
+            tune.check(empty)
+        if any(tune.whole for tune in tunes):
+            files = files.without(TRANSFORMER_WEIGHTS)
+            parts["transformer"] = empty
+
+    pipeline = _from_folder(card, files.fetch(), dtype, parts)
+    lacking = [name for name, value in pipeline.transformer.state_dict().items() if value.is_meta]
+    if lacking and "transformer" not in parts:
+        raise InputError(f"the transformer in {card.weights} lacks {lacking[0]}")
+    if card.family != "cosmos3":
+        for block in pipeline.transformer.transformer_blocks:
+            for attention in block.attn1, block.attn2:
+                attention.norm_q.eps = attention.norm_k.eps = QK_NORM_EPSILON
+    if card.schedule and card.family != "predict2":
+        pipeline.scheduler = _unipc(card, pipeline.scheduler.config)
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline, tunes
+
+
+def _from_folder(card: Card, folder: Path, dtype: torch.dtype, parts: dict[str, object]) -> Any:
+    with keeping_autograd():
+        kind = getattr(diffusers, PIPELINES[card.family])
+    try:
+        # diffusers cannot read an index that names the checker's class, and drops the checker if the index says so.
+        index = kind.load_config(folder) | {"safety_checker": [None, None]}
+        index.pop("enable_safety_checker", None)
+        with patch.object(kind, "load_config", return_value=index):
+            return kind.from_pretrained(folder, dtype=dtype, use_safetensors=True, **parts)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{card.weights} is not a whole diffusers folder of the family {card.family}: {error}"
+        ) from None
+
+
+def _unipc(card: Card, shipped: dict[str, object]) -> Any:
+    settings: dict[str, object] = {"use_flow_sigmas": True, "prediction_type": "flow_prediction"}
+    if card.schedule == "karras":
+        settings |= {"use_karras_sigmas": True, **KARRAS_SIGMAS}
+    else:
+        settings |= {"use_karras_sigmas": False, "flow_shift": card.shift}
+    return diffusers.UniPCMultistepScheduler.from_config(shipped, **settings)
+
+
+@torch.no_grad()
+def place_weights(transformer: Any, tunes: Sequence[FineTune], device: torch.device, names: Collection[str]) -> None:
+    """Move the named weights to the device one at a time, with the fine-tunes applied. Name each weight only once.
+
+    A page of a mapped file counts as this process's memory until it is unmapped, so the files are mapped afresh
+    after each share of their bytes.
+    """
+    weights = transformer.state_dict()
+    file_bytes = sum(value.nbytes for tune in tunes for value in tune.whole.values())
+    bytes_per_mapping = max(MIN_BYTES_PER_MAPPING, file_bytes // MAX_MAPPINGS)
+    mapped = [tune.reopen() for tune in tunes]
+    read_bytes = 0
+    for name in names:
+        weight = weights.pop(name)
+        dtype = weight.dtype
+        for tune in mapped:
+            weight = tune.applied_to(name, weight, device)
+        owner, _, attribute = name.rpartition(".")
+        placed = weight.to(device, dtype, copy=bool(tunes))
+        transformer.get_submodule(owner).load_state_dict({attribute: placed}, strict=False, assign=True)
+
+        read_bytes += sum(tune.whole[name].nbytes for tune in mapped if tune.whole)
+        if read_bytes > bytes_per_mapping:
+            mapped = [tune.reopen() for tune in tunes]
+            read_bytes = 0
+
+
+def negative_prompt(card: Card, pipeline: Any) -> str:
+    if card.negative_prompt is not None:
+        return card.negative_prompt
+    return str(sys.modules[type(pipeline).__module__].DEFAULT_NEGATIVE_PROMPT)
