@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dreamreel.curate.batch import origin_in
 from reelkit.episode import Episode, Origin
 from reelkit.lerobot.layout import Template
 from reelkit.lerobot.reader import open_dataset
@@ -59,6 +60,15 @@ def write(folder, episodes, version="v3.0", like=None):
 
 def dataset(folder, lengths=(9, 14, 7), version="v3.0", like=None):
     return write(folder, [episode(n, length, AWKWARD[n % 2]) for n, length in enumerate(lengths)], version, like)
+
+
+def continuations(toy, count=12, start=5):
+    """What a perfect world model and IDM would make."""
+    return [episode(n, 60, AWKWARD[n % 2], origin_in(toy, n, start + n, n), first=start + n) for n in range(count)]
+
+
+def failed(audit):
+    return {finding.check for finding in audit.findings if finding.verdict == "FAIL"}
 
 
 def contents(location):

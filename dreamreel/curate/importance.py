@@ -52,7 +52,7 @@ def state_weights(real: Dataset) -> Floats:
     """Return 0 for each state dimension that is constant or parked, and 1 for the others."""
     live = of_kind(real.schema.state, "continuous")
     spreads = real.state.std(axis=0)
-    weights = (spreads >= MIN_STATE_SPREAD * _large(spreads[live])).astype(float)
+    weights = np.where(spreads >= MIN_STATE_SPREAD * _large(spreads[live]), 1.0, 0.0)
     weights[[*fingers(real).values(), *of_kind(real.schema.state, "binary")]] = 1
     return weights
 

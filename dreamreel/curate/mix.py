@@ -1,20 +1,27 @@
-"""One dataset from two, at a chosen ratio. lerobot samples rows evenly, so the ratio has to be in the data."""
+"""One training set from two, at a chosen ratio. lerobot samples rows evenly, so the ratio has to be in the data."""
 
-from dataclasses import dataclass, replace
-from itertools import cycle
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
+from dreamreel.curate import lineage
 from dreamreel.curate.audit import audit_episodes
+from dreamreel.curate.repeats import Arrangement, arrange, linking_repeats, original_number, repeats
+from dreamreel.curate.selection import leave_out
 from dreamreel.locations import find_dataset, open_out
 from reelkit.episode import Episode
 from reelkit.errors import InputError
-from reelkit.lerobot.reader import Dataset
+from reelkit.lerobot.layout import Template
+from reelkit.lerobot.reader import Dataset, fingerprint
+from reelkit.lerobot.splits import held_out
 from reelkit.lerobot.writer import require_free, write_dataset
 from reelkit.progress import say, track
 
-WITHIN = 0.005
+__all__ = ["Mixed", "has_same_shape", "mix", "repeats", "require_same_shape"]
+
+MAX_EVAL_SPLIT = 0.5
+EVAL_SPLIT_STEPS = 10_000  # it is reported with four decimals
 
 
 @dataclass(frozen=True)
@@ -24,63 +31,139 @@ class Mixed:
     repeats: int
     frames: int
     share: float  # of the rows, from the second dataset
+    eval_split: float = 0.0  # the largest with which lerobot evaluates on no relative of a training episode
 
     def __str__(self) -> str:
+        clean = (
+            f"\nlerobot's --dataset.eval_split is free of leaks up to {self.eval_split:g}" if self.eval_split else ""
+        )
         return (
             f"{self.dataset}: {self.episodes} episodes, of which {self.repeats} are repeats; "
-            f"{self.share:.1%} of its {self.frames} rows come from the second dataset"
+            f"{self.share:.1%} of its {self.frames} rows come from the second dataset{clean}"
         )
 
 
-def mix(real: str | Path, other: str | Path, out: str | Path, share: float = 0.5, force: bool = False) -> Mixed:
+def mix(
+    real: str | Path,
+    other: str | Path,
+    out: str | Path,
+    share: float = 0.5,
+    force: bool = False,
+    waive: Sequence[str] = (),
+) -> Mixed:
+    """Write the training episodes of both datasets, with repeats so that `share` of the rows come from `other`."""
     if not 0.01 <= share <= 0.99:
         raise InputError(f"--share {share} must be from 0.01 to 0.99: half is 0.5")
-    first, second = find_dataset(real), find_dataset(other)
-    store = open_out(out, first, second)
+    inputs = find_dataset(real), find_dataset(other)
+    store = open_out(out, *inputs)
     require_free(store)
-    verdict = audit_episodes(second.episodes, second.schema, first).enforce(second.location, force)
+    first, second = (_training_part(dataset, inputs) for dataset in inputs)
+    _require_sources(first, second, inputs)
+    audit = audit_episodes(second.episodes, second.schema, first, waive)
+    audit = audit.inheriting(second.audit, "the second dataset").inheriting(first.audit, "the first dataset")
+    verdict = audit.enforce(f"the mix of {second.location} into {first.location}", force)
     require_same_shape(second, first)
 
-    # An annotation column holds numbers of tasks, which mean the same only under the same list.
-    alike = [key for key in first.template.extras if first.template.features[key] == second.template.features.get(key)]
-    extras = [key for key in alike if not key.startswith("annotation") or first.template.tasks == second.template.tasks]
-    if dropped := sorted({*first.template.extras, *second.template.extras} - set(extras)):
-        say(f"left out, since the two datasets do not both have them: {', '.join(dropped)}")
+    episodes = [*first.episodes, *second.episodes]
+    families = [_family(episode, inputs) for episode in episodes]
+    arrangement = arrange(first.episodes, second.episodes, families, share)
+    originals = [
+        (side, original_number(number, episode))
+        for side, dataset in enumerate((first, second))
+        for number, episode in dataset.numbered.items()
+    ]
+    order = arrangement.order
+    mixed = linking_repeats([episodes[position] for position in order], [originals[position] for position in order])
+    write_dataset(store, _shared_template(first, second), track(mixed, "mixing"), audit=verdict)
 
-    offset = len(first.episodes)
-    episodes = [*first.episodes, *(_repeat(e, e.origin.repeat_of, offset) for e in second.episodes)]
-    again = repeats([len(e) for e in first.episodes], [len(e) for e in second.episodes], share)
-    earliest = [n if episodes[n].origin.repeat_of is None else episodes[n].origin.repeat_of for n in again]
-    episodes += [_repeat(episodes[n], original) for n, original in zip(again, earliest, strict=True)]
-    write_dataset(store, first.template.keeping(extras), track(episodes, "mixing"), audit=verdict)
-
-    frames = sum(map(len, episodes))
-    theirs = second.frames + sum(len(episodes[n]) for n in again if n >= offset)
-    return Mixed(store.location, len(episodes), len(again), frames, theirs / frames)
-
-
-def _repeat(episode: Episode, of: int | None, offset: int = 0) -> Episode:
-    return episode if of is None else replace(episode, origin=replace(episode.origin, repeat_of=of + offset))
+    frames = sum(map(len, mixed))
+    second_frames = sum(len(episodes[position]) for position in order if position >= len(first.episodes))
+    eval_split = _eval_split(arrangement, episodes, inputs)
+    return Mixed(store.location, len(mixed), len(mixed) - len(episodes), frames, second_frames / frames, eval_split)
 
 
-def repeats(first: list[int], second: list[int], share: float) -> list[int]:
-    """Which episodes to add again, numbered through both lists of lengths. Each side is gone through evenly."""
-    rng = np.random.default_rng(0)
-    turns = cycle(rng.permutation(len(first)).tolist()), cycle((len(first) + rng.permutation(len(second))).tolist())
-    lengths, rows, again = first + second, [sum(first), sum(second)], []
-    while abs(off := rows[1] / sum(rows) - share) > WITHIN:
-        side = int(off < 0)
-        again.append(next(turns[side]))
-        rows[side] += lengths[again[-1]]
-    return again
+def has_same_shape(dataset: Dataset, real: Dataset) -> bool:
+    """Tell whether they have one rate, one set of cameras and one width for each vector, as one dataset must."""
+    mine, theirs = ((s.fps, set(s.cameras), len(s.state), len(s.action)) for s in (dataset.schema, real.schema))
+    return mine == theirs
 
 
 def require_same_shape(dataset: Dataset, real: Dataset) -> None:
-    """What no force can join: one dataset has one rate, one set of cameras and one width for each vector."""
-    shapes = [(s.fps, set(s.cameras), len(s.state), len(s.action)) for s in (dataset.schema, real.schema)]
-    if shapes[0] != shapes[1]:
+    """Refuse what no force can join."""
+    if not has_same_shape(dataset, real):
         found = "".join(f"\n  {d}" for d in real.schema.differences(dataset.schema, "the real data", "the other")[:4])
         raise InputError(
             f"{dataset.location} cannot share a dataset with {real.location}, even by force:{found}\n"
             "  `dreamreel idm label` gives it the real data's rate, state and action"
         )
+
+
+def _training_part(dataset: Dataset, inputs: Sequence[Dataset]) -> Dataset:
+    """Return it without held-out episodes. Trainers ignore `splits`, so only what a mix lacks is not trained on."""
+    forbidden = lineage.held_out_ids(inputs)
+    copies = {
+        number: "copied from a held-out episode"
+        for number, episode in dataset.numbered.items()
+        if forbidden and not episode.origin.synthetic and fingerprint(episode) in forbidden
+    }
+    return leave_out(dataset, copies | held_out(dataset.splits, dataset.numbers))
+
+
+def _require_sources(first: Dataset, second: Dataset, inputs: Sequence[Dataset]) -> None:
+    for dataset in first, second:
+        lineage.require_training_sources(dataset.numbered, dataset.location, inputs)
+    numbered = second.numbered
+    if all(episode.origin.synthetic for episode in first.episodes):
+        # Two sets grown from one dataset may be joined. Their origins are checked when they meet that dataset.
+        shared = {episode.origin.source_id for episode in first.episodes}
+        numbered = {number: episode for number, episode in numbered.items() if episode.origin.source_id not in shared}
+    lineage.require_known_sources(numbered, second.location, inputs)
+
+
+def _family(episode: Episode, inputs: Sequence[Dataset]) -> str:
+    """Return a name that the episode shares with all that show the same start."""
+    origin = episode.origin
+    if lineage.continues_an_episode(episode):
+        return lineage.source_id(episode, inputs) or origin.episode_id or f"{origin.source_id}/{origin.episode}"
+    # Start pictures that have no recorded name may all be the same one.
+    return f"picture {origin.picture}" if origin.synthetic else fingerprint(episode)
+
+
+def _start_is_unknown(episode: Episode, inputs: Sequence[Dataset]) -> bool:
+    origin = episode.origin
+    if lineage.continues_an_episode(episode):
+        return not (origin.episode_id or lineage.source_id(episode, inputs))
+    return bool(origin.synthetic or origin.idm) and not origin.source_id
+
+
+def _eval_split(arrangement: Arrangement, episodes: Sequence[Episode], inputs: Sequence[Dataset]) -> float:
+    """Return the largest `eval_split` that is free of leaks. If there is none, say why and what to do."""
+    task = min(arrangement.eval_shares, key=arrangement.eval_shares.__getitem__)
+    if unknown := sum(_start_is_unknown(episode, inputs) for episode in episodes):
+        cause = f"nothing says where {unknown} of its episodes began"
+        remedy = "give them their origins with `dreamreel idm label --real REAL --batch FILE`"
+    elif not arrangement.eval_shares[task]:
+        cause = f'every episode of the task "{task}" is continued or repeated, or is such a copy itself'
+        remedy = "leave some real episodes of each task out of the run, with `episodes=`"
+    else:
+        # Just under the exact share, where the rounding of n * eval_split could take one episode more.
+        steps = math.ceil(arrangement.eval_shares[task] * EVAL_SPLIT_STEPS - 1e-6) - 1
+        return min(steps / EVAL_SPLIT_STEPS, MAX_EVAL_SPLIT)
+    say(
+        f"lerobot's --dataset.eval_split would evaluate this mix on relatives of training episodes: {cause}\n"
+        "  leave eval_split at 0, and evaluate on held-out episodes (`dreamreel convert REAL --split NAME`)\n"
+        f"  or {remedy}, and mix again"
+    )
+    return 0.0
+
+
+def _shared_template(first: Dataset, second: Dataset) -> Template:
+    """Return the first dataset's template, with only the extra columns that both have."""
+    mine = first.template
+    theirs = second.template
+    alike = [key for key in mine.extras if mine.features[key] == theirs.features.get(key)]
+    # An annotation column holds numbers of tasks, which mean the same only under the same list.
+    extras = [key for key in alike if not key.startswith("annotation") or mine.tasks == theirs.tasks]
+    if dropped := sorted({*mine.extras, *theirs.extras} - set(extras)):
+        say(f"left out, since the two datasets do not both have them: {', '.join(dropped)}")
+    return mine.keeping(extras)

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from reelkit.episode import Origin
 from reelkit.errors import InputError, choices
+from reelkit.lerobot.layout import NOTES
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.splits import TRAIN, held_out
 from reelkit.progress import say
@@ -27,13 +28,18 @@ def select_real(
     `split` is a split's name or "all", and "train" by default. `episodes` is like "0-99,120". `tasks` are whole
     instructions. An episode must meet all three. The result keeps the whole dataset's numbers, fingerprint and schema.
     """
+    if dataset.has_lost_origins:
+        raise InputError(
+            f"{dataset.store.where(NOTES)} marks episodes as not real, but describes another number of episodes than "
+            "there are, so the real ones cannot be told apart\n"
+            "  use the real dataset itself, or delete that file if only real episodes are left"
+        )
     return leave_out(dataset, not_real(dataset) | not_selected(dataset, split or TRAIN, episodes, tasks))
 
 
 def not_real(dataset: Dataset) -> Reasons:
     """Return the episodes that are synthetic, labelled by an IDM, or repeats."""
-    reasons = zip(dataset.numbers, (_why_not_real(episode.origin) for episode in dataset.episodes), strict=True)
-    return {number: reason for number, reason in reasons if reason}
+    return {number: why for number, episode in dataset.numbered.items() if (why := why_not_real(episode.origin))}
 
 
 def not_selected(dataset: Dataset, split: str, episodes: str | None = None, tasks: Sequence[str] = ()) -> Reasons:
@@ -70,7 +76,8 @@ def format_numbers(numbers: Iterable[int], max_ranges: int | None = MAX_LISTED_R
     return ",".join(shown) + (",..." if len(shown) < len(parts) else "")
 
 
-def _why_not_real(origin: Origin) -> str | None:
+def why_not_real(origin: Origin) -> str | None:
+    """Return what an episode with this origin is, or None if it is a real one."""
     if origin.synthetic:
         return "synthetic"
     if origin.idm:
@@ -117,5 +124,6 @@ def _outside_tasks(dataset: Dataset, tasks: Sequence[str]) -> Reasons:
     known = sorted({task for episode in dataset.episodes for task in episode.tasks})
     if unknown := sorted(wanted.difference(known)):
         raise InputError(f'{dataset.location} has no task "{unknown[0]}": {choices(unknown[0], known)}')
-    numbered = zip(dataset.numbers, dataset.episodes, strict=True)
-    return {number: "of another task" for number, episode in numbered if wanted.isdisjoint(episode.tasks)}
+    return {
+        number: "of another task" for number, episode in dataset.numbered.items() if wanted.isdisjoint(episode.tasks)
+    }

@@ -1,22 +1,23 @@
 """Whole episodes from rollouts that began in the middle: real frames [0, k), then the synthetic ones."""
 
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from dreamreel.curate import lineage
 from dreamreel.curate.audit import audit_episodes
 from dreamreel.curate.batch import source_of, with_origins
-from dreamreel.curate.mix import require_same_shape
+from dreamreel.curate.mix import has_same_shape, require_same_shape
+from dreamreel.curate.seams import measure_seams, seam_finding
 from dreamreel.locations import find_dataset, open_out
-from gen.gates import distance, thumbnails
 from reelkit.episode import Episode
 from reelkit.errors import InputError
-from reelkit.lerobot.reader import Dataset
+from reelkit.lerobot.splits import renumber_splits
 from reelkit.lerobot.writer import require_free, write_dataset
-from reelkit.parallel import ahead
-from reelkit.progress import track
-from reelkit.schema import of_kind
+from reelkit.progress import say, track
 from reelkit.video import Joined
 
 
@@ -27,7 +28,7 @@ class Stitched:
     real_frames: int
     synthetic_frames: int
     state_jump: float  # the largest at any seam, beyond the real step there, in standard deviations of the real state
-    picture_jump: float  # the same in grey levels, over a sample of the seams
+    picture_jump: float  # the same in grey levels
 
     def __str__(self) -> str:
         return (
@@ -38,57 +39,89 @@ class Stitched:
 
 
 def stitch(
-    dataset: str | Path, real: str | Path, out: str | Path, batch: str | Path | None = None, force: bool = False
+    dataset: str | Path,
+    real: str | Path,
+    out: str | Path,
+    batch: str | Path | None = None,
+    force: bool = False,
+    waive: Sequence[str] = (),
 ) -> Stitched:
-    found, reference = find_dataset(dataset), find_dataset(real)
+    """Write each rollout behind the real frames that led up to it. A tear at a seam fails the audit."""
+    found = find_dataset(dataset)
+    reference = find_dataset(real)
     store = open_out(out, found, reference)
     require_free(store)
-    rollouts = with_origins(found, reference, batch)
-    _require_origins(rollouts, found, reference)
-    verdict = audit_episodes(rollouts, found.schema, reference).enforce(found.location, force)
+    rollouts = dict(zip(found.numbers, with_origins(found, reference, batch), strict=True))
+    _require_origins(rollouts, found.location)
+    lineage.require_known_sources(rollouts, found.location, [reference])
+    lineage.require_training_sources(rollouts, found.location, [reference])
+
+    audit = audit_episodes(list(rollouts.values()), found.schema, reference, waive)
+    pairs = {
+        number: (rollout, source)
+        for number, rollout in rollouts.items()
+        if rollout.origin.start_frame and (source := source_of(rollout, reference))
+    }
+    seams = {}
+    if has_same_shape(found, reference):
+        seams = measure_seams(pairs, reference)
+        audit = audit.adding([seam_finding(seams)])
+    audit = audit.inheriting(found.audit, "the rollouts").inheriting(reference.audit, "the real dataset")
+    verdict = audit.enforce(found.location, force)
     require_same_shape(found, reference)
 
-    pairs = [(rollout, source_of(rollout, reference)) for rollout in rollouts]
-    episodes = [_joined(source, rollout) if source else rollout for rollout, source in pairs]
+    episodes = [_joined(source_of(rollout, reference), rollout) for rollout in rollouts.values()]
+    if changed := sum(_has_new_instruction(*pair) for pair in pairs.values()):
+        say(f"{changed} rollouts follow a new instruction; the real frames before each keep their own")
     template = reference.template.keeping(extras=())
-    write_dataset(store, template, track(episodes, "stitching"), audit=verdict)
+    splits = renumber_splits(found.splits, found.numbers)
+    write_dataset(store, template, track(episodes, "stitching"), audit=verdict, splits=splits)
 
-    seams = [(rollout, source) for rollout, source in pairs if source and rollout.origin.start_frame]
-    live = of_kind(reference.schema.state, "continuous")
-    spread = reference.state[:, live].std(axis=0)
-    states = [np.abs((r.state[0] - s.state[r.origin.start_frame])[live] / spread).max() for r, s in seams]
-    pictures = ahead(_picture_jump, seams[:: max(1, len(seams) // 32)])
-    prefixes = sum(episode.origin.real_frames for episode in episodes)
-    jumps = float(max(states, default=0)), max(pictures, default=0.0)
-    return Stitched(store.location, len(episodes), prefixes, sum(map(len, episodes)) - prefixes, *jumps)
+    real_frames = sum(episode.origin.real_frames for episode in episodes)
+    return Stitched(
+        dataset=store.location,
+        episodes=len(episodes),
+        real_frames=real_frames,
+        synthetic_frames=sum(map(len, episodes)) - real_frames,
+        state_jump=max((seam.state_jump for seam in seams.values()), default=0.0),
+        picture_jump=max((seam.picture_jump for seam in seams.values()), default=0.0),
+    )
 
 
-def _require_origins(rollouts: list[Episode], found: Dataset, real: Dataset) -> None:
-    for number, rollout in zip(found.numbers, rollouts, strict=True):
-        origin, which = rollout.origin, f"episode {number} of {found.location}"
-        if not origin.synthetic:
+def _require_origins(rollouts: Mapping[int, Episode], location: str) -> None:
+    for number, rollout in rollouts.items():
+        which = f"episode {number} of {location}"
+        if not rollout.origin.synthetic:
             raise InputError(f"nothing says where {which} began\n  give its batch file with --batch")
-        if origin.real_frames:
+        if rollout.origin.real_frames:
             raise InputError(f"{which} is stitched already")
-        if origin.episode is not None and origin.source_id != real.fingerprint:
-            raise InputError(
-                f"{which} continues other episodes than those in {real.location}: it came from {origin.source}"
-            )
 
 
-def _joined(source: Episode, rollout: Episode) -> Episode:
-    """A rollout's frame 0 is the real frame k, so the prefix stops just before it."""
+def _joined(source: Episode | None, rollout: Episode) -> Episode:
+    """Return the whole episode. A rollout's frame 0 is the real frame k, so the prefix stops just before it."""
+    if source is None:
+        return rollout
     k = rollout.origin.start_frame
+    task = rollout.task if _has_new_instruction(rollout, source) else source.tasks[k]
+    tasks = [*source.tasks[:k], *[task] * len(rollout)]
     return Episode(
-        task=source.task,
+        task=tasks[0],
         state=np.concatenate([source.state[:k], rollout.state]),
         action=np.concatenate([source.action[:k], rollout.action]),
         videos={camera: Joined(video, k, rollout.videos[camera]) for camera, video in source.videos.items()},
         origin=replace(rollout.origin, real_frames=k),
-        frame_tasks=source.frame_tasks and [*source.tasks[:k], *[source.tasks[k]] * len(rollout)],
+        frame_tasks=tasks if len(set(tasks)) > 1 else None,
     )
 
 
-def _picture_jump(seam: tuple[Episode, Episode]) -> float:
-    rollout, source = seam
-    return float(distance(thumbnails(rollout.views([0])), thumbnails(source.views([rollout.origin.start_frame]))).max())
+def _has_new_instruction(rollout: Episode, source: Episode) -> bool:
+    """Tell a new instruction from the real one with other punctuation or a model's prompt prefix."""
+    mine = _words(rollout.task)
+    theirs = _words(source.tasks[rollout.origin.start_frame])
+    if rollout.origin.model:  # a run exports the instruction itself
+        return mine != theirs
+    return mine[-len(theirs) :] != theirs
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())

@@ -42,6 +42,7 @@ class Dataset:
     store: Store
     files: dict[str, int]
     splits: Splits
+    has_lost_origins: bool = False  # some episodes are not real, and it is no longer known which
     whole: "Dataset | None" = None  # if this is a selection, the dataset with all of its episodes
     left_out: Mapping[int, str] = field(default_factory=dict)  # why the selection lacks each of the others
 
@@ -76,6 +77,11 @@ class Dataset:
         return digest(self.template.fps, self.template.cameras, self.numbers, list(map(fingerprint, self.episodes)))
 
     @cached_property
+    def numbered(self) -> dict[int, Episode]:
+        """The episodes by their numbers."""
+        return dict(zip(self.numbers, self.episodes, strict=True))
+
+    @cached_property
     def numbers_by_fingerprint(self) -> dict[str, int]:
         """The number of the first episode that has each fingerprint."""
         return dict(zip(map(fingerprint, reversed(self.episodes)), reversed(self.numbers), strict=True))
@@ -83,9 +89,9 @@ class Dataset:
     def episode(self, number: int) -> Episode:
         if number in self.left_out:
             raise InputError(f"episode {number} of {self.location} is left out: it is {self.left_out[number]}")
-        if number not in self.numbers:
+        if number not in self.numbered:
             raise InputError(f"{self.location} has no episode {number}: its last is {(self.whole or self).numbers[-1]}")
-        return self.episodes[self.numbers.index(number)]
+        return self.numbered[number]
 
     def without(self, reasons: Mapping[int, str]) -> "Dataset":
         """Return a selection that lacks these episodes. Each reason is in words that follow "it is"."""
@@ -126,6 +132,7 @@ def open_dataset(location: str | Path) -> Dataset:
     rows = _rows(store, info, listing, keys, embedded, faults)
     footage = Footage(store, listing, faults)
     origins = notes.origins or [Origin()] * len(listing)
+    has_lost_origins = len(origins) != len(listing) and any(origin.synthetic or origin.idm for origin in origins)
     if len(origins) != len(listing):
         faults.append(f"meta/dreamreel.json describes {len(origins)} episodes of {len(listing)}, so it is ignored")
         origins = [Origin()] * len(listing)
@@ -160,7 +167,10 @@ def open_dataset(location: str | Path) -> Dataset:
     numbers = [listed.number for listed in listing]
     name = location if on_hub else store.location
     splits = read_splits(info.splits, numbers, faults)
-    return Dataset(name, info.codebase_version, template, episodes, numbers, notes.audit, faults, store, keys, splits)
+    version = info.codebase_version
+    return Dataset(
+        name, version, template, episodes, numbers, notes.audit, faults, store, keys, splits, has_lost_origins
+    )
 
 
 def _filmed(store: Store, listing: list[Listed], keys: dict[str, int], faults: list[str]) -> list[str]:

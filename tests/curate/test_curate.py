@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dreamreel.curate.audit import audit, audit_episodes, padded_share
-from dreamreel.curate.batch import origin_in
 from dreamreel.curate.convert import convert
 from dreamreel.curate.mix import mix, repeats
 from dreamreel.curate.retime import retime, retimed_length
@@ -16,21 +15,18 @@ from dreamreel.locations import find_dataset
 from dreamreel.run.relabel import label_dataset
 from dreamreel.sandbox.replay import replay
 from reelkit.errors import InputError, WorkError
-from tests.factories import AWKWARD, contents, dataset, episode, failed_first_attempt, files, numbered, write
-
-
-@pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    return find_dataset(dataset(tmp_path_factory.mktemp("toy"), [70 + n for n in range(12)]))
-
-
-def continuations(toy, count=12, start=5):
-    """What a perfect world model and IDM would make."""
-    return [episode(n, 60, AWKWARD[n % 2], origin_in(toy, n, start + n, n), first=start + n) for n in range(count)]
-
-
-def failed(result):
-    return {finding.check for finding in result.findings if finding.verdict == "FAIL"}
+from tests.factories import (
+    AWKWARD,
+    contents,
+    continuations,
+    dataset,
+    episode,
+    failed,
+    failed_first_attempt,
+    files,
+    numbered,
+    write,
+)
 
 
 def faster(one):
@@ -96,8 +92,10 @@ def test_a_mix_drops_nothing_and_its_repeats_share_their_video(toy, tmp_path):
     other = write(tmp_path / "b1", continuations(toy, 3))
     result = mix(toy.location, other, tmp_path / "b2")
     mixed, seen = find_dataset(result.dataset), contents(result.dataset)
-    assert seen[:15] == contents(toy.location) + contents(other) and abs(result.share - 0.5) < 0.01
-    assert all(seen[n] == seen[e.origin.repeat_of] for n, e in enumerate(mixed.episodes) if n >= 15)
+    repeated = {n: e.origin.repeat_of for n, e in enumerate(mixed.episodes) if e.origin.repeat_of is not None}
+    originals = [one for n, one in enumerate(seen) if n not in repeated]
+    assert sorted(originals) == sorted(contents(toy.location) + contents(other)) and abs(result.share - 0.5) < 0.01
+    assert repeated and all(seen[n] == seen[original] for n, original in repeated.items())
     assert len(mixed.episodes[-1].videos["observation.images.left"].reel.index.stamps) == toy.frames + 180
     older = find_dataset(convert(result.dataset, tmp_path / "v21", "v2.1"))
     assert contents(older.location) == seen and older.audit == mixed.audit

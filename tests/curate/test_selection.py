@@ -7,7 +7,7 @@ from dreamreel.curate.selection import select_real
 from reelkit.episode import Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
-from tests.factories import AWKWARD, dataset, episode, with_splits, write
+from tests.factories import AWKWARD, dataset, edit_json, episode, with_splits, write
 
 
 @pytest.fixture
@@ -69,6 +69,13 @@ def test_a_split_that_cannot_be_read_is_a_fault_and_gives_no_training_data(eight
     assert "not a range" in whole.faults[0]
     with pytest.raises(InputError, match="correct `splits`"):
         select_real(whole)
+
+
+def test_no_episode_is_taken_for_real_when_the_origins_no_longer_line_up(tmp_path):
+    folder = write(tmp_path, [episode(n, 5, origin=Origin(synthetic=n > 0)) for n in range(3)])
+    edit_json(folder / "meta/dreamreel.json", lambda notes: notes["origins"].pop())
+    with pytest.raises(InputError, match="cannot be told apart"):
+        select_real(open_dataset(folder))
 
 
 def test_a_batch_entry_in_a_held_out_episode_is_refused(eight, tmp_path):

@@ -1,0 +1,80 @@
+"""How far state and picture jump where a real prefix meets a rollout.
+
+A rollout's frame 0 stands for the real frame at which it began, and is often a copy of it. So the steps just after
+that frame are measured too, each against the step that the real episode took there.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from dreamreel.curate.importance import state_weights
+from dreamreel.curate.selection import format_numbers
+from dreamreel.curate.verdict import Finding
+from gen.gates import distance, thumbnails
+from reelkit.episode import Episode, Floats
+from reelkit.lerobot.reader import Dataset
+from reelkit.parallel import ahead
+from reelkit.progress import track
+from reelkit.schema import of_kind
+
+SEAM_SECONDS = 0.1  # retiming can spread a tear over more than one frame
+MAX_STATE_JUMP = 2.0  # standard deviations of the real state
+MAX_PICTURE_JUMP = 20.0  # grey levels
+MAX_STEP_RATIO = 2.0  # a generated step may also be the opposite of a real one, and so differ by twice as much
+
+
+@dataclass(frozen=True)
+class Seam:
+    state_jump: float  # in standard deviations of the real state
+    picture_jump: float  # in grey levels
+    is_torn: bool
+
+
+def measure_seams(pairs: Mapping[int, tuple[Episode, Episode]], real: Dataset) -> dict[int, Seam]:
+    """Return the seam of each (rollout, the real episode that it continues), under the same keys."""
+    steps = max(1, round(SEAM_SECONDS * real.schema.fps))
+    weights = state_weights(real)
+    live = [d for d in of_kind(real.schema.state, "continuous") if weights[d] and np.ptp(real.state[:, d])]
+    spread = real.state[:, live].std(axis=0)
+    real_steps = np.concatenate([np.diff(episode.state[:, live], axis=0) for episode in real.episodes])
+    state_limits = np.maximum(MAX_STATE_JUMP, MAX_STEP_RATIO * np.abs(real_steps).max(axis=0, initial=0) / spread)
+
+    def measure(pair: tuple[Episode, Episode]) -> Seam:
+        rollout, source = pair
+        frames = np.arange(min(steps + 1, len(rollout)))
+        real_frames = np.minimum(rollout.origin.start_frame + frames, len(source) - 1)
+        state_jumps = np.abs(_extra_steps(rollout.state[frames], source.state[real_frames])[:, live]) / spread
+
+        mine = thumbnails(rollout.views(frames.tolist()))
+        theirs = thumbnails(source.views(real_frames.tolist()))
+        picture_jumps = distance(_extra_steps(mine, theirs), np.zeros(1))  # [steps, cameras]
+        picture_limits = np.full_like(picture_jumps, MAX_PICTURE_JUMP)
+        picture_limits[1:] += MAX_STEP_RATIO * distance(theirs[1:], theirs[:-1])
+
+        is_torn = (state_jumps > state_limits).any() or (picture_jumps > picture_limits).any()
+        return Seam(float(state_jumps.max(initial=0)), float(picture_jumps.max()), bool(is_torn))
+
+    return dict(zip(pairs, track(ahead(measure, pairs.values()), "measuring seams", len(pairs)), strict=True))
+
+
+def seam_finding(seams: Mapping[int, Seam]) -> Finding:
+    """Return the audit's finding for seams that are keyed by episode number."""
+    torn = {number: seam for number, seam in seams.items() if seam.is_torn}
+    if not torn:
+        return Finding("seam", "ok", "")
+    state_jump = max(seam.state_jump for seam in torn.values())
+    picture_jump = max(seam.picture_jump for seam in torn.values())
+    return Finding(
+        "seam",
+        "FAIL",
+        f"{len(torn)} of {len(seams)} episodes ({format_numbers(torn)}) tear away from their real prefix, by up to "
+        f"{state_jump:.1f} standard deviations in state and {picture_jump:.0f} grey levels in the picture; "
+        "check the real dataset, or leave them out with `convert --drop`",
+    )
+
+
+def _extra_steps(mine: Floats, theirs: Floats) -> Floats:
+    """Return each step into and along `mine` minus the real one, given that both follow the same frame."""
+    return np.diff(mine - theirs, axis=0, prepend=0)
