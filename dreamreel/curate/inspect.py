@@ -1,14 +1,15 @@
 """What a dataset holds and what is wrong with it, including what lerobot would load without a word."""
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from dreamreel.curate.selection import format_numbers
 from dreamreel.locations import find_dataset
-from reelkit.episode import Episode
+from reelkit.episode import Episode, in_parts
 from reelkit.errors import InputError
 from reelkit.lerobot.footage import LEROBOT_TOLERANCE
 from reelkit.lerobot.layout import ACTION, STATE
@@ -19,6 +20,7 @@ from reelkit.plain import from_json
 from reelkit.progress import track
 from reelkit.schema import Schema, names_of, of_kind
 from reelkit.text import cell, text_table
+from reelkit.video import Clip
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Inspection:
 
 def inspect(dataset: str | Path) -> Inspection:
     found = find_dataset(dataset)
-    unreadable = [text for text in track(ahead(_try_video, found.episodes), "reading", len(found.episodes)) if text]
+    unreadable = _unreadable(found)  # before the faults are listed, since opening video finds more
     return Inspection(
         dataset=found.location,
         version=found.version,
@@ -68,16 +70,37 @@ def inspect(dataset: str | Path) -> Inspection:
         schema=found.schema,
         audit_passed=found.audit["passed"] if found.audit else None,
         faults=list(dict.fromkeys([*found.faults, *_row_faults(found), *_stats_faults(found)])),
-        unreadable=list(dict.fromkeys(unreadable)),
+        unreadable=unreadable,
     )
 
 
-def _try_video(episode: Episode) -> str | None:
-    try:
-        episode.views([0, len(episode) - 1])
-    except InputError as error:
-        return str(error)
-    return None
+def _unreadable(dataset: Dataset) -> list[str]:
+    """Decode every frame, and return each error once, with the episodes that it affects."""
+    has_shared_video = dataset.version == "v3.0"  # there a repeat points at its original's frames
+    checked = {n: e for n, e in dataset.numbered.items() if not has_shared_video or e.origin.repeat_of is None}
+    affected = defaultdict(list)
+    for number, errors in zip(
+        checked, track(ahead(_video_errors, checked.values()), "reading", len(checked)), strict=True
+    ):
+        for error in errors:
+            affected[error].append(number)
+    return [
+        f"episode{'s' * (len(numbers) > 1)} {format_numbers(numbers, max_ranges=None)}: {error}"
+        for error, numbers in affected.items()
+    ]
+
+
+def _video_errors(episode: Episode) -> list[str]:
+    errors = []
+    for camera, video in episode.videos.items():
+        try:
+            if isinstance(video, Clip):
+                video.check_frames()
+            else:
+                deque(in_parts({camera: video}), maxlen=0)
+        except InputError as error:
+            errors.append(str(error))
+    return errors
 
 
 def _row_faults(dataset: Dataset) -> Iterator[str]:

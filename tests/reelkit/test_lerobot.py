@@ -2,8 +2,11 @@ import io
 import json
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Barrier
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,8 +17,10 @@ from PIL import Image
 
 from dreamreel.curate.convert import convert
 from dreamreel.curate.inspect import inspect
-from reelkit.errors import InputError
+from reelkit.errors import InputError, WorkError
 from reelkit.lerobot.reader import open_dataset
+from reelkit.lerobot.writer import write_dataset
+from reelkit.store import Folder
 from reelkit.video import Decoded, Encoding, encode
 from tests.factories import CAMERAS, contents, dataset, edit_json, edit_rows, episode, files, numbered, template, write
 
@@ -196,3 +201,89 @@ def test_public_datasets_convert_without_loss(public_data, tmp_path, name):
 def test_a_clone_without_git_lfs_says_so(public_data, cli):
     code, _, message = cli("inspect", public_data / "lfs-pointers-v2")
     assert code == 2 and "Git LFS" in message
+
+
+def test_a_second_writer_is_refused_while_the_first_is_at_work(tmp_path):
+    def episodes():
+        yield from (episode(n, 5) for n in range(6))
+        with pytest.raises(InputError, match="another command is writing"):
+            write(tmp_path / "out", [episode(9, 5)], "v2.1")
+        yield episode(6, 5)
+
+    alone = write(tmp_path / "alone", [episode(n, 5) for n in range(7)], "v2.1")
+    assert files(write(tmp_path / "out", episodes(), "v2.1")) == files(alone)
+
+
+def test_of_writers_that_start_together_exactly_one_succeeds(tmp_path):
+    barrier = Barrier(4)
+
+    def attempt(number):
+        barrier.wait()
+        try:
+            return write(tmp_path / "out", [episode(number, 5)] * 3, "v2.1")
+        except InputError:
+            return None
+
+    with ThreadPoolExecutor(4) as pool:
+        (winner,) = (number for number, folder in enumerate(pool.map(attempt, range(4))) if folder)
+    assert files(tmp_path / "out") == files(write(tmp_path / "alone", [episode(winner, 5)] * 3, "v2.1"))
+
+
+def test_a_silent_writer_is_taken_over_and_spoils_nothing_when_it_wakes(tmp_path, monkeypatch):
+    monkeypatch.setattr("reelkit.lerobot.claim.HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr("reelkit.lerobot.claim.MAX_SILENCE_SECONDS", 0.1)
+
+    class PausedInMidWrite(Folder):
+        def write(self, key, data):
+            if not (key.startswith("meta/writer-") and self.exists(key)):  # a paused process has no heartbeat
+                super().write(key, data)
+
+        def create(self, key, data):
+            dataset(self.root, version="v2.1")
+            return super().create(key, data)
+
+    with pytest.raises(WorkError, match="at the same time"):
+        write_dataset(PausedInMidWrite(tmp_path / "out"), template(), [episode(9, 5)], "v2.1")
+    assert files(tmp_path / "out") == files(dataset(tmp_path / "alone", version="v2.1"))
+
+
+def test_a_file_system_without_hard_links_can_be_written_to(clean, tmp_path, monkeypatch):
+    def link(*_):
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr("os.link", link)
+    assert files(dataset(tmp_path)) == files(clean["v3.0"])
+
+
+def overwrite_a_middle_frame(folder, filler):
+    """Damages frame 20 of episode 1, which is frame 60 of the file."""
+    path = folder / LEFT / "chunk-000/file-000.mp4"
+    with av.open(path) as container:
+        start, size = [(packet.pos, packet.size) for packet in container.demux(video=0)][60]
+    with path.open("r+b") as file:
+        file.seek(start + size // 2 if filler == bytes(40) else start)
+        file.write(filler)
+
+
+def noisy_dataset(folder, codec):
+    frames = np.random.default_rng(0).integers(0, 255, (40, 64, 64, 3), np.uint8)
+    episodes = [replace(episode(n, 40), videos=dict.fromkeys(CAMERAS, Decoded(frames))) for n in range(3)]
+    return write(folder, episodes, like=template(encoding=Encoding(codec, crf=30)))
+
+
+@pytest.mark.parametrize("codec", ["h264", "av1", "hevc"])
+def test_zeroed_bytes_in_the_middle_of_a_video_are_found_and_not_copied(tmp_path, codec):
+    folder = noisy_dataset(tmp_path / "in", codec)
+    overwrite_a_middle_frame(folder, bytes(40))
+    (unreadable,) = inspect(folder).unreadable
+    assert unreadable.startswith("episode 1:") and "frame 60" in unreadable
+    with pytest.raises(InputError, match="frame 60"):
+        convert(folder, tmp_path / "out")
+    (tmp_path / "drop").write_text("1\n")
+    assert inspect(convert(folder, tmp_path / "out", drop=tmp_path / "drop")).unreadable == []
+
+
+def test_inspect_decodes_every_frame(tmp_path):
+    folder = noisy_dataset(tmp_path, "h264")
+    overwrite_a_middle_frame(folder, b"\x7f" * 40)
+    assert [text.partition(":")[0] for text in inspect(folder).unreadable] == ["episode 1"]
