@@ -1,59 +1,45 @@
 """Publishing a dataset on the Hugging Face Hub, without ever replacing what someone else put there."""
 
-from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
+from dreamreel.curate.readme import COSMOS_NOTICE, is_built_on_cosmos, is_first_release_readme, write_readme
+from dreamreel.curate.receipt import RECEIPT, Receipt, read_receipt, real_episode_digests
+from dreamreel.curate.redact import redact
+from dreamreel.curate.selection import why_not_real
+from dreamreel.curate.verdict import as_lines, stored_findings
 from dreamreel.locations import find_dataset
 from idm.split import require_labels
 from reelkit.errors import InputError, WorkError
-from reelkit.lerobot.reader import Dataset
-from reelkit.plain import from_json, require_format, to_json
-from reelkit.text import markdown_table
+from reelkit.lerobot.layout import HEARTBEAT, INFO, NOTES, UNFINISHED, Notes
+from reelkit.lerobot.metadata import VERSIONS, read_notes
+from reelkit.lerobot.reader import Dataset, open_dataset
+from reelkit.plain import build, digest, from_json, to_json
+from reelkit.progress import say, track
 
-RECEIPT = "meta/pushed.json"  # what we put in the repository
-_NOT_DATA = {".gitattributes", "README.md", RECEIPT}
+README = "README.md"
+MAX_FILES_PER_COMMIT = 90  # the Hub advises fewer than 100
+_NOT_DATA = {".gitattributes", README, RECEIPT}
+
+Operation = CommitOperationAdd | CommitOperationDelete
 
 
 def push(dataset: str | Path, repo_id: str, force: bool = False, public: bool = False) -> str:
-    """Returns the dataset's address. `force` pushes data that failed its audit; nothing forces an overwrite."""
+    """Upload a dataset and return its address. `force` pushes data that failed its audit, and never overwrites."""
     found = find_dataset(dataset)
     if not force:
         _require_sound(found)
     if repo_id.count("/") != 1:
         raise InputError(f"{repo_id} is not of the form owner/name")
-    files = {
-        key: size
-        for key, size in found.files.items()
-        if key.startswith(("data/", "meta/", "videos/", "LICENSE")) and "/." not in key and key != RECEIPT
-    }
-    synthetic = any(episode.origin.synthetic or episode.origin.idm for episode in found.episodes)
-    receipt = {"format": 1, "dataset": found.fingerprint, "synthetic": synthetic, "files": files}
-    api, kind = HfApi(), "dataset"
     try:
-        address = api.create_repo(repo_id, repo_type=kind, private=not public, exist_ok=True)
-        before = api.repo_info(repo_id, repo_type=kind)
-        stale = _replaceable(api, repo_id, before.sha, found) - files.keys()
-        if not before.private and not public:
-            raise InputError(f"{repo_id} exists and is public\n  add --public if that is meant")
-        operations: list[CommitOperationAdd | CommitOperationDelete] = [
-            *(CommitOperationAdd(key, found.store.path(key)) for key in files),
-            CommitOperationAdd("README.md", _card(found).encode()),
-            CommitOperationAdd(RECEIPT, to_json(receipt)),
-            *(CommitOperationDelete(key) for key in sorted(stale)),
-        ]
-        message = f"Upload {len(found.episodes)} episodes"
-        commit = api.create_commit(
-            repo_id, operations, commit_message=message, repo_type=kind, parent_commit=before.sha
-        )
-        # lerobot reads what the version's tag points at, so the tag moves only once everything is there.
-        if found.version in [tag.name for tag in api.list_repo_refs(repo_id, repo_type=kind).tags]:
-            api.delete_tag(repo_id, tag=found.version, repo_type=kind)
-        api.create_tag(repo_id, tag=found.version, revision=commit.oid, repo_type=kind)
+        repository = _Repository(repo_id, public)
+        _upload(found, repository)
+        repository.tag(found.version)
     except errors.HFValidationError as error:
         raise InputError(str(error)) from None
     except errors.HfHubHTTPError as error:
@@ -64,14 +50,49 @@ def push(dataset: str | Path, repo_id: str, force: bool = False, public: bool = 
         raise WorkError(f"the Hub answered {error.response.status_code}\n  the same command tries again") from None
     except (OSError, httpx.HTTPError) as error:
         raise WorkError(f"cannot reach the Hub ({type(error).__name__})\n  the same command tries again") from None
-    return str(address)
+    return repository.address
+
+
+class _Repository:
+    """A dataset repository, made if it is new. A commit fails if anyone else has committed since the last."""
+
+    def __init__(self, repo_id: str, public: bool) -> None:
+        self.id = repo_id
+        self.api = HfApi()
+        self.address = str(self.api.create_repo(repo_id, repo_type="dataset", private=not public, exist_ok=True))
+        info = self.api.repo_info(repo_id, repo_type="dataset")
+        if not info.private and not public:
+            raise InputError(f"{repo_id} exists and is public\n  add --public if that is meant")
+        if info.private and public:
+            raise InputError(
+                f"{repo_id} exists and is private, and making it public would publish its history too\n"
+                f"  nothing was changed: push to a new name, or first make it public at {self.address}/settings"
+            )
+        self.head = info.sha
+        listed = self.api.list_repo_tree(repo_id, recursive=True, repo_type="dataset", revision=self.head)
+        self.files = {file.path: file.size for file in listed if isinstance(file, RepoFile)}  # before this push
+
+    def read(self, path: str) -> bytes:
+        return Path(str(self.api.hf_hub_download(self.id, path, repo_type="dataset", revision=self.head))).read_bytes()
+
+    def commit(self, operations: list[Operation], message: str) -> None:
+        self.head = self.api.create_commit(
+            self.id, operations, commit_message=message, repo_type="dataset", parent_commit=self.head
+        ).oid
+
+    def tag(self, version: str) -> None:
+        """Point the version's tag, which lerobot reads, at the head. Other versions' tags would serve old data."""
+        for tag in self.api.list_repo_refs(self.id, repo_type="dataset").tags:
+            if tag.name in VERSIONS:
+                self.api.delete_tag(self.id, tag=tag.name, repo_type="dataset")
+                if tag.name != version:
+                    say(f"removed the tag {tag.name} of {self.id}, which now holds a {version} dataset")
+        self.api.create_tag(self.id, tag=version, revision=self.head, repo_type="dataset")
 
 
 def _require_sound(dataset: Dataset) -> None:
     if dataset.audit and not dataset.audit["passed"]:
-        failed = "".join(
-            f"\n  {f['check']}: {f['detail']}" for f in dataset.audit["findings"] if f["verdict"] == "FAIL"
-        )
+        failed = as_lines(stored_findings(dataset.audit, "FAIL"))
         raise WorkError(f"{dataset.location} failed its audit:{failed}\n  to push it all the same, add --force")
     try:
         require_labels(dataset)
@@ -79,56 +100,92 @@ def _require_sound(dataset: Dataset) -> None:
         raise WorkError(f"{str(error).splitlines()[0]}\n  to push it all the same, add --force") from None
 
 
-def _replaceable(api: HfApi, repo_id: str, revision: str | None, dataset: Dataset) -> set[str]:
-    """The repository's files, provided that an earlier push of ours left every one of them as it is."""
-    listed = api.list_repo_tree(repo_id, recursive=True, repo_type="dataset", revision=revision)
-    present = {file.path: file.size for file in listed if isinstance(file, RepoFile)}
-    receipt: dict[str, Any] = {"format": 1, "synthetic": True, "files": {}}
-    if RECEIPT in present:
-        path = api.hf_hub_download(repo_id, RECEIPT, repo_type="dataset", revision=revision)
-        receipt = from_json(Path(str(path)).read_bytes(), f"{RECEIPT} in {repo_id}")
-        require_format(receipt["format"], 1, f"{RECEIPT} in {repo_id}")
-    ours = receipt["files"]
-    exempt = _NOT_DATA if RECEIPT in present else {".gitattributes"}
-    if foreign := [path for path, size in present.items() if path not in exempt and ours.get(path) != size]:
-        raise InputError(f"{repo_id} holds data that dreamreel did not push ({foreign[0]})\n  nothing was changed")
-    if not receipt["synthetic"] and receipt["dataset"] != dataset.fingerprint:
-        raise InputError(f"{repo_id} holds a real dataset, which cannot be made again\n  nothing was changed")
-    return present.keys() - _NOT_DATA
-
-
-def _card(dataset: Dataset) -> str:
-    origins = [episode.origin for episode in dataset.episodes]
-    kinds = Counter(
-        (
-            "real start, then generated"
-            if o.real_frames
-            else "generated"
-            if o.synthetic
-            else "not marked as generated",
-            o.source_id,
-            o.model,
-            o.idm,
+def _upload(dataset: Dataset, repository: _Repository) -> None:
+    earlier = _earlier_receipt(repository)
+    real_episodes = real_episode_digests(dataset)
+    if lost := set(earlier.real_episodes or ()).difference(real_episodes):
+        raise InputError(
+            f"{repository.id} holds {len(lost)} episodes of a real dataset, which cannot be made again, and "
+            f"{dataset.location} lacks them or has other video for them\n  nothing was changed: push to a new name"
         )
-        for o in origins
+    files = _public_files(dataset)
+    sizes = {key: len(source) if isinstance(source, bytes) else dataset.files[key] for key, source in files.items()}
+    readme = _new_readme(dataset, repository, earlier)
+    receipt = Receipt(
+        dataset=dataset.fingerprint,
+        synthetic=any(episode.origin.synthetic or episode.origin.idm for episode in dataset.episodes),
+        files=sizes,
+        real_episodes=real_episodes,
+        readme=digest(readme) if readme else earlier.readme,
     )
-    table = markdown_table(
-        ("episodes", "video", "real dataset", "world model", "IDM"), ((n, *k) for k, n in kinds.items())
-    )
-    verdict = "none" if not dataset.audit else "passed" if dataset.audit["passed"] else "FAILED, and pushed by force"
-    cosmos = any(o.synthetic and not (o.model or "").startswith("miniature") for o in origins)
-    return f"""---
-task_categories: [robotics]
-tags: [LeRobot, dreamreel]
-configs:
-- config_name: default
-  data_files: data/*/*.parquet
----
 
-LeRobot {dataset.version}: {len(origins)} episodes and {dataset.frames} frames at {dataset.template.fps:g} fps.
+    present = {path: size for path, size in repository.files.items() if path not in _NOT_DATA}
+    operations: list[Operation] = [CommitOperationAdd(key, source) for key, source in files.items() if key != INFO]
+    operations += [CommitOperationDelete(path) for path in sorted(present.keys() - files.keys())]
+    closing: list[Operation] = [CommitOperationAdd(INFO, files[INFO]), CommitOperationAdd(RECEIPT, to_json(receipt))]
+    closing += [CommitOperationAdd(README, readme)] if readme else []
+    commits = [operations + closing]
+    if len(commits[0]) > MAX_FILES_PER_COMMIT:
+        # Until the last commit there is no info.json, so a half-replaced dataset is never read as a whole one.
+        unfinished = replace(receipt, files=present, pending=sizes, readme=earlier.readme)
+        opening: list[Operation] = [CommitOperationAdd(RECEIPT, to_json(unfinished))]
+        opening += [CommitOperationDelete(INFO)] if INFO in present else []
+        starts = range(0, len(operations), MAX_FILES_PER_COMMIT)
+        commits = [opening, *(operations[start : start + MAX_FILES_PER_COMMIT] for start in starts), closing]
+    for number, commit in enumerate(track(commits, "pushing"), 1):
+        part = f" (part {number} of {len(commits)})" if len(commits) > 1 else ""
+        repository.commit(commit, f"Upload {len(dataset.episodes)} episodes{part}")
 
-{table}
-Where an IDM is named, state and action are model-labelled: an inverse dynamics model read them from the video.
-`meta/dreamreel.json` gives each episode's origin, and marks the {sum(o.repeat_of is not None for o in origins)} \
-that repeat another. Audit against the real data: {verdict}.
-{chr(10) + "Built on NVIDIA Cosmos." + chr(10) if cosmos else ""}"""
+
+def _public_files(dataset: Dataset) -> Mapping[str, Path | bytes]:
+    """Return the files to publish, by their paths in the repository."""
+    files: dict[str, Path | bytes] = {
+        key: dataset.store.path(key)
+        for key in dataset.files
+        if key.startswith(("data/", "meta/", "videos/", "LICENSE"))
+        and not key.startswith((RECEIPT, UNFINISHED, HEARTBEAT, NOTES))  # a backup of the notes names paths too
+        and "/." not in key
+    }
+    if NOTES in dataset.files:
+        files[NOTES] = to_json(redact(read_notes(dataset.store, dataset.files), dataset.location))
+    return files
+
+
+def _earlier_receipt(repository: _Repository) -> Receipt:
+    """Return the last push's receipt, provided that a push of ours left every file of the repository as it is."""
+    receipt = Receipt(real_episodes=[])
+    if RECEIPT in repository.files:
+        receipt = read_receipt(repository.read(RECEIPT), f"{RECEIPT} in {repository.id}")
+    for path, size in repository.files.items():
+        if path not in _NOT_DATA and not receipt.covers(path, size):
+            raise InputError(
+                f"{repository.id} holds data that dreamreel did not push ({path})\n"
+                "  nothing was changed: push to a new name"
+            )
+    if receipt.real_episodes is None:
+        return replace(receipt, real_episodes=_unrecorded_real_episodes(repository))
+    return receipt
+
+
+def _unrecorded_real_episodes(repository: _Repository) -> list[str]:
+    """Return the digests that a receipt of the first release lacks, from the repository's own data."""
+    if NOTES in repository.files:
+        where = f"{NOTES} in {repository.id}"
+        notes = build(Notes, from_json(repository.read(NOTES), where), where)
+        if notes.origins and all(map(why_not_real, notes.origins)):
+            return []
+    say(f"downloading {repository.id} once, to learn which real episodes it holds")
+    return real_episode_digests(open_dataset(f"hf://{repository.id}@{repository.head}"))
+
+
+def _new_readme(dataset: Dataset, repository: _Repository, earlier: Receipt) -> bytes | None:
+    """Return the README to upload, or None if the repository has one that someone wrote or edited."""
+    if README in repository.files:
+        present = repository.read(README)
+        is_ours = digest(present) == earlier.readme if earlier.readme else is_first_release_readme(present)
+        if not is_ours:
+            say(f"the README of {repository.id} was edited, so it is kept: check that it still describes the data")
+            if is_built_on_cosmos(dataset) and COSMOS_NOTICE.rstrip(".").encode() not in present:
+                say(f'add "{COSMOS_NOTICE}" to it')
+            return None
+    return write_readme(dataset).encode()

@@ -6,19 +6,22 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import unquote
 
+import numpy as np
 import pytest
 from huggingface_hub import constants
 
+from dreamreel.curate.convert import convert
 from dreamreel.curate.push import push
 from reelkit.episode import Origin
 from reelkit.errors import InputError, WorkError
-from tests.factories import contents, dataset, episode, write
+from reelkit.video import Decoded
+from tests.factories import CAMERAS, contents, dataset, episode, files, write
 
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     """One dataset repository, behind as much of the Hub's API as pushing and downloading use."""
-    repo = SimpleNamespace(commits=[{".gitattributes": b""}], tags={}, private=None, changes=[])
+    repo = SimpleNamespace(commits=[{".gitattributes": b""}], tags={}, private=None, changes=[], sizes=[], fail_at=None)
 
     def sha(number):
         return f"{number:040x}"
@@ -54,8 +57,11 @@ def hub(monkeypatch, tmp_path):
                         for f in json.loads(body)["files"]
                     ]
                 }
+            elif action == "commit" and head + 1 == repo.fail_at:
+                return self.send_error(400)
             elif action == "commit":
                 lines = [json.loads(line) for line in body.splitlines()]
+                repo.sizes.append(sum(line["key"] != "header" for line in lines))
                 gone = {line["value"]["path"] for line in lines if line["key"] == "deletedFile"}
                 new = {
                     line["value"]["path"]: base64.b64decode(line["value"]["content"])
@@ -77,6 +83,8 @@ def hub(monkeypatch, tmp_path):
             elif action == "tag" and self.command == "POST":
                 repo.tags[json.loads(body)["tag"]] = int(rest, 16)
                 repo.changes.append("tag")
+            elif action == "tag":
+                del repo.tags[rest]
             elif action == "resolve":
                 reply = files[rest.partition("/")[2]]
                 headers = {"X-Repo-Commit": sha(head), "ETag": f'"{abs(hash(reply))}"'}
@@ -141,3 +149,122 @@ def test_a_public_repository_and_unsound_data_each_need_saying_so(hub, tmp_path)
     with pytest.raises(InputError, match="--public"):
         push(dead, "lab/x", force=True)
     assert not hub.changes and push(dead, "lab/x", force=True, public=True)
+
+
+def test_no_path_and_no_bucket_name_is_published(hub, tmp_path, capsys):
+    batch = {
+        "kitchen": "k4",
+        "tries": [1, 2],
+        "output_video": "/home/ada/out/0.mp4",
+        "more": {"from": ["see C:\\ada\\x"]},
+        "storage": "ada-private",
+        "bucket": "ada-other",
+    }
+    origins = [
+        Origin(True, "/home/ada/real", "abc", picture="/home/ada/starts/0.png", batch=batch),
+        Origin(True, "s3://ada-private/real", "abc", picture="ada\\1.png"),
+    ]
+    local = write(tmp_path / "local", [episode(n, 9, origin=origin) for n, origin in enumerate(origins)])
+    before = files(local)
+    push(local, "lab/x", public=True)
+    assert not [name for name, data in hub.commits[-1].items() if name.endswith((".json", ".md")) and b"ada" in data]
+    published = json.loads(hub.commits[-1]["meta/dreamreel.json"])["origins"]
+    assert [(one["source_id"], one["picture"]) for one in published] == [("abc", "0.png"), ("abc", "1.png")]
+    assert published[0]["batch"] == {"kitchen": "k4", "tries": [1, 2]} and "output_video" in capsys.readouterr().err
+    assert files(local) == before
+
+
+def test_a_readme_follows_the_data_until_someone_edits_it(hub, tmp_path):
+    for count in 2, 3:
+        push(generated(tmp_path / str(count), count), "lab/x")
+        assert f"{count} episodes".encode() in hub.commits[-1]["README.md"]
+    edited = hub.commits[-1]["README.md"] + b"\nLicence: CC-BY. Please cite us.\n"
+    hub.commits.append(hub.commits[-1] | {"README.md": edited})
+    for count in 4, 5:
+        push(generated(tmp_path / str(count), count), "lab/x")
+        assert hub.commits[-1]["README.md"] == edited and len(contents("hf://lab/x")) == count
+
+
+FIRST_README = b"""---
+task_categories: [robotics]
+tags: [LeRobot, dreamreel]
+configs:
+- config_name: default
+  data_files: data/*/*.parquet
+---
+
+LeRobot v3.0: 2 episodes and 18 frames at 20 fps.
+
+| episodes | video | real dataset | world model | IDM |
+| --- | --- | --- | --- | --- |
+| 2 | generated | - | predict2-abc | def |
+
+Where an IDM is named, state and action are model-labelled: an inverse dynamics model read them from the video.
+`meta/dreamreel.json` gives each episode's origin, and marks the 0 that repeat another. \
+Audit against the real data: none.
+
+Built on NVIDIA Cosmos.
+"""
+
+
+def push_as_the_first_release_did(hub, folder, readme=FIRST_README):
+    stored = files(folder)
+    sizes = {name: len(data) for name, data in stored.items()}
+    receipt = json.dumps({"format": 1, "dataset": "0123", "synthetic": True, "files": sizes}).encode()
+    hub.commits.append(stored | {"README.md": readme, "meta/pushed.json": receipt})
+
+
+@pytest.mark.parametrize("addition", [b"", b"Please cite us.\n"])
+def test_a_repository_of_the_first_release_is_updated_and_keeps_an_edited_readme(hub, tmp_path, addition):
+    push_as_the_first_release_did(hub, generated(tmp_path / "two", 2), FIRST_README + addition)
+    push(generated(tmp_path / "three", 3), "lab/x")
+    assert len(contents("hf://lab/x")) == 3
+    assert (addition or b"3 episodes") in hub.commits[-1]["README.md"]
+
+
+@pytest.mark.parametrize("by_first_release", [False, True])
+def test_real_episodes_are_replaced_only_by_the_same_rows_with_the_same_video(hub, tmp_path, by_first_release):
+    real = [episode(n, 9) for n in range(2)]
+    synthetic = episode(5, 9, origin=Origin(synthetic=True))
+    mixed = write(tmp_path / "mixed", [*real, synthetic])
+    if by_first_release:
+        push_as_the_first_release_did(hub, mixed)
+    else:
+        push(mixed, "lab/x")
+    black = dict.fromkeys(CAMERAS, Decoded(np.zeros((9, 64, 64, 3), np.uint8)))
+    blackened = write(tmp_path / "black", [replace(real[0], videos=black), real[1], synthetic])
+    for other in blackened, generated(tmp_path / "unrelated", 2):
+        with pytest.raises(InputError, match="real dataset"):
+            push(other, "lab/x", force=True)
+    assert len(hub.commits) == 2
+    push(convert(write(tmp_path / "real", real), tmp_path / "v21", "v2.1"), "lab/x")
+    assert contents("hf://lab/x") == contents(tmp_path / "real")
+
+
+def test_public_is_refused_where_the_repository_would_stay_private(hub, tmp_path):
+    push(generated(tmp_path / "two", 2), "lab/x")
+    with pytest.raises(InputError, match="exists and is private"):
+        push(tmp_path / "two", "lab/x", public=True)
+    assert len(hub.commits) == 2
+
+
+def test_no_tag_of_another_version_serves_the_old_data(hub, tmp_path):
+    push(generated(tmp_path / "two", 2), "lab/x")
+    hub.tags["paper"] = 1
+    push(generated(tmp_path / "three", 3, "v2.1"), "lab/x")
+    assert hub.tags == {"paper": 1, "v2.1": 2}
+
+
+def test_many_files_go_in_small_commits_and_an_interrupted_push_is_finished(hub, tmp_path):
+    push(generated(tmp_path / "two", 2), "lab/x")
+    many = write(tmp_path / "many", [episode(n % 32, 2, origin=Origin(True)) for n in range(40)], "v2.1")
+    hub.fail_at = 4
+    with pytest.raises(WorkError, match="tries again"):
+        push(many, "lab/x")
+    assert hub.tags == {"v3.0": 1} and "meta/info.json" not in hub.commits[-1]
+    hub.fail_at = None
+    push(many, "lab/x")
+    tagged = hub.commits[hub.tags["v2.1"]]
+    assert max(hub.sizes) < 100 < len(tagged) and b"40 episodes" in tagged["README.md"]
+    assert tagged.keys() - files(many).keys() == {".gitattributes", "README.md", "meta/pushed.json"}
+    assert files(many).items() <= tagged.items()

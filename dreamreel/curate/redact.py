@@ -1,0 +1,47 @@
+"""Origins as they may be published: without local paths and bucket names."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+from reelkit.lerobot.layout import Notes
+from reelkit.plain import to_json
+from reelkit.progress import say
+
+_SEPARATOR = re.compile(r"[/\\]")
+_BUCKET = re.compile(r'://([^/\\"\s]+)')
+
+
+def redact(notes: Notes, location: str) -> Notes:
+    """Return the notes without `source`, with pictures by file name, and without batch keys that hold a location."""
+    buckets = set(_BUCKET.findall(to_json([location, notes.origins]).decode()))
+    withheld = set()
+    origins = []
+    for origin in notes.origins:
+        batch = origin.batch or {}
+        public = {key: value for key, value in batch.items() if not _names_a_location([key, value], buckets)}
+        withheld |= batch.keys() - public.keys()
+        picture = origin.picture and _SEPARATOR.split(origin.picture)[-1]
+        origins.append(replace(origin, source=None, picture=picture, batch=public or None))
+    if withheld:
+        say(f"batch keys are not published where they may name a path or a bucket: {', '.join(sorted(withheld))}")
+    return replace(notes, origins=origins)
+
+
+def _names_a_location(value: Any, buckets: Collection[str]) -> bool:
+    return any(
+        _SEPARATOR.search(text) or text.lower().endswith("bucket") or any(bucket in text for bucket in buckets)
+        for text in _texts(value)
+    )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """Yield every string in a JSON value, keys included."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _texts([*value, *value.values()])
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item)
