@@ -1,5 +1,6 @@
 """A clean copy of any dataset that we can read: v3.0 for lerobot, or v2.1 for openpi and GR00T."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -63,9 +64,11 @@ def read_episode_numbers(location: str | Path) -> set[int]:
     else:
         items = [(f"line {n}", line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
     for place, item in items:
-        if not item.isdecimal():
+        if not re.fullmatch(r"\d+(\.0*)?", item):  # pandas writes whole numbers as 2.0
             raise InputError(f"{place} of {location} is {item[:40]!r}, which is not an episode number\n  {expected}")
-    return {int(item) for _, item in items}
+    if not items:
+        say(f"{location} lists no episodes, so none is dropped")
+    return {int(item.partition(".")[0]) for _, item in items}
 
 
 def _dropped(dataset: Dataset, drop: str | Path) -> Reasons:

@@ -69,7 +69,7 @@ def test_episodes_in_no_split_do_not_become_training_data(split, tmp_path):
     assert find_dataset(out).splits == {"train": []}
 
 
-@pytest.mark.parametrize("text", [b"[0, 2]", b"\xef\xbb\xbf[\r\n 2,\r\n 0]\r\n", b"\xef\xbb\xbf0\r\n\r\n 2 \r\n2"])
+@pytest.mark.parametrize("text", [b"[0, 2.0]", b"\xef\xbb\xbf[\r\n 2,\r\n 0]\r\n", b"\xef\xbb\xbf0\r\n\r\n 2 \r\n2"])
 def test_a_drop_file_is_a_list_or_lines_however_it_was_saved(tmp_path, text):
     (tmp_path / "drop").write_bytes(text)
     assert shown(convert(dataset(tmp_path / "in"), tmp_path / "out", drop=tmp_path / "drop")) == [1]
