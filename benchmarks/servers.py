@@ -8,9 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 import boto3
 import psutil
@@ -60,11 +58,16 @@ class Minio:
     def __init__(self, folder):
         self.folder, self.port, self.process = folder, free_port(), None
 
+    @property
+    def settings(self):
+        quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+        return quiet | {"MINIO_ROOT_USER": "test-key", "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"]}
+
+    def command(self, address="127.0.0.1"):
+        return "minio", "server", "--quiet", "--address", f"{address}:{self.port}", self.folder
+
     def start(self):
-        settings = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
-        settings |= {"MINIO_ROOT_USER": "test-key", "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"]}
-        command = "minio", "server", "--quiet", "--address", f"127.0.0.1:{self.port}", self.folder
-        self.process = subprocess.Popen(command, env=os.environ | settings, stderr=subprocess.DEVNULL)
+        self.process = subprocess.Popen(self.command(), env=os.environ | self.settings, stderr=subprocess.DEVNULL)
         wait_for(lambda: listening(self.port))
 
     def create_bucket(self, name):
@@ -75,18 +78,6 @@ class Minio:
 
     def kill(self):
         kill_tree(self.process)
-
-
-@contextmanager
-def pretend_gpus():
-    """Workers ask Ray for GPUs as usual, and get ones that exist only in its books. They compute on the CPU."""
-    from dreamreel.run.roles import run_roles
-
-    def roles(*arguments):
-        return [replace(role, make=lambda _, make=role.make: make("cpu")) for role in run_roles(*arguments)]
-
-    with patch("dreamreel.run.driver.run_roles", roles):
-        yield
 
 
 @contextmanager

@@ -68,8 +68,7 @@ class FineTune:
         assert self.alpha is not None
         down, up = (self.lora[name][matrix].to(device, torch.float32) for matrix in "AB")
         scale = self.alpha / len(down) ** (0.5 if self.rank_stabilised else 1)
-        change: Tensor = scale * (up @ down)
-        return weight.to(device, torch.float32) + change
+        return torch.addmm(weight.to(device, torch.float32), up, down, alpha=scale)
 
 
 def read_checkpoint(location: str, alpha: float | None, ema: bool = True) -> FineTune:

@@ -23,8 +23,8 @@ PIPELINES = {
 }
 QK_NORM_EPSILON = 1e-6  # as NVIDIA trains it; diffusers has 1e-5
 KARRAS_SIGMAS = {"sigma_max": 200.0, "sigma_min": 0.01}  # of the post-trained Predict2.5
-MIN_BYTES_PER_MAPPING = 2**28
-MAX_MAPPINGS = 16
+MIN_BYTES_PER_MAPPING = 2**27
+MAX_MAPPINGS = 48
 
 
 class GuardedByTheChain:
@@ -114,22 +114,23 @@ def _unipc(card: Card, shipped: dict[str, object]) -> Any:
 def place_weights(transformer: Any, tunes: Sequence[FineTune], device: torch.device, names: Collection[str]) -> None:
     """Move the named weights to the device one at a time, with the fine-tunes applied. Name each weight only once.
 
-    A page of a mapped file counts as this process's memory until it is unmapped, so the files are mapped afresh
-    after each share of their bytes.
+    This needs little memory besides that of the weights themselves. A page of a mapped file counts as this process's
+    memory until it is unmapped, so the files are mapped afresh after each share of their bytes.
     """
     weights = transformer.state_dict()
+    # All are allocated first, so that no temporary tensor leaves a hole between two of them.
+    placed = {name: torch.empty_like(weights[name], device=device) for name in names} if tunes else {}
     file_bytes = sum(value.nbytes for tune in tunes for value in tune.whole.values())
     bytes_per_mapping = max(MIN_BYTES_PER_MAPPING, file_bytes // MAX_MAPPINGS)
     mapped = [tune.reopen() for tune in tunes]
     read_bytes = 0
     for name in names:
         weight = weights.pop(name)
-        dtype = weight.dtype
         for tune in mapped:
             weight = tune.applied_to(name, weight, device)
+        weight = placed[name].copy_(weight) if tunes else weight.to(device)
         owner, _, attribute = name.rpartition(".")
-        placed = weight.to(device, dtype, copy=bool(tunes))
-        transformer.get_submodule(owner).load_state_dict({attribute: placed}, strict=False, assign=True)
+        transformer.get_submodule(owner).load_state_dict({attribute: weight}, strict=False, assign=True)
 
         read_bytes += sum(tune.whole[name].nbytes for tune in mapped if tune.whole)
         if read_bytes > bytes_per_mapping:

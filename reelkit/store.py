@@ -255,8 +255,19 @@ def open_store(location: str | Path) -> Store:
 
 def open_file(location: str | Path) -> tuple[Store, str]:
     """The store that holds one existing file, and its key there."""
-    folder, _, key = str(location).rpartition("/")
-    store = open_store(folder or ("/" if str(location).startswith("/") else "."))
+    store, key = _store_and_key(location)
     if not store.exists(key):
         raise InputError(f"there is no file at {location}")
     return store, key
+
+
+def read_file(location: str | Path) -> bytes:
+    store, key = _store_and_key(location)
+    if (data := store.get(key)) is None:
+        raise InputError(f"there is no file at {location}")
+    return data
+
+
+def _store_and_key(location: str | Path) -> tuple[Store, str]:
+    folder, _, key = str(location).rpartition("/")
+    return open_store(folder or ("/" if str(location).startswith("/") else ".")), key

@@ -19,3 +19,10 @@ def zero_middle(path, count=40):
 def truncate(path):
     data = Path(path).read_bytes()
     Path(path).write_bytes(data[: len(data) // 2])
+
+
+def flip_bit(path):
+    """The lowest bit of the last weight in a safetensors file of half precision."""
+    data = bytearray(Path(path).read_bytes())
+    data[-2] ^= 1
+    Path(path).write_bytes(data)

@@ -143,6 +143,7 @@ class Driver:
                 raise WorkError(main_cause(self.stories, self.narrator.limits))
             try:
                 episodes, self.audit = gather(self.plan, self.stories)
+                self.store.write(self.request.audit_key, to_json(self.audit))
                 return export(self.plan, self.stories, episodes, self.audit, self.pool, self.ledger)
             except DamagedError as error:
                 say(f"{error} is damaged, and is being made again")

@@ -16,7 +16,7 @@ from reelkit.lerobot.layout import Template
 from reelkit.lerobot.reader import Dataset
 from reelkit.pictures import read_picture, resize
 from reelkit.plain import digest, seed_from
-from reelkit.store import open_file, open_store
+from reelkit.store import open_store, read_file
 from reelkit.video import Clip, Reel, encode
 
 LATEST_START = 0.75  # of an episode; any later, and little is left to generate
@@ -101,18 +101,28 @@ def _from_item(item: Item, number: int, config: RunConfig, dataset: Dataset, car
     folder = posixpath.dirname(str(config.entries)) or "."
     if "://" not in picture and open_store(folder).exists(picture):  # beside the batch file, or else as NVIDIA reads it
         picture = posixpath.join(folder, picture)
-    prompt = card.prompt(task if card.prompts else item.prompt)
-    entry = Entry(task, prompt, seed, picture=picture, input_video=item.input_video, user_keys=item.extra or None)
-    store, key = open_file(picture)
-    _start_picture(picture, card, dataset)
-    return replace(entry, picture_id=digest(store.read(key)), start_state=item.start_state)
+    data = read_file(picture)
+    _start_picture(picture, data, card, dataset)
+    return Entry(
+        task,
+        prompt=card.prompt(task if card.prompts else item.prompt),
+        seed=seed,
+        picture=picture,
+        picture_id=digest(data),
+        start_state=item.start_state,
+        input_video=item.input_video,
+        user_keys=item.extra or None,
+    )
 
 
 def start_of(entry: Entry, dataset: Dataset, card: Card, context: int) -> Views:
     """Each camera's real start frame; and tiled, that frame as `first` and the first chunk's `context`."""
     if entry.episode is None:
         assert entry.picture
-        tiled = _start_picture(entry.picture, card, dataset)
+        data = read_file(entry.picture)
+        if digest(data) != entry.picture_id:
+            raise InputError(f"{entry.picture} has changed since the run began\n  run the command again to use it")
+        tiled = _start_picture(entry.picture, data, card, dataset)
         views = card.tiling.split(tiled, dataset.schema.cameras)
         # The gates' limits are relative to compressed frames, beside which a photograph would make any chunk look soft.
         first = card.tiling.join({key: _compressed(frame, dataset.template, key) for key, frame in views.items()})
@@ -127,14 +137,13 @@ def _compressed(frame: Frames, template: Template, camera: str) -> Frames:
     return Clip.of(encode(frame, template.fps, template.encoding(camera)), 1).read()
 
 
-def _start_picture(location: str, card: Card, dataset: Dataset) -> Frames:
+def _start_picture(location: str, data: bytes, card: Card, dataset: Dataset) -> Frames:
     """A picture, or a video's last frame, with the cameras already tiled as the card says."""
-    store, key = open_file(location)
-    if key.lower().endswith((".mp4", ".mov", ".mkv", ".webm", ".avi")):
-        reel = Reel(location, store.read(key))
+    if location.lower().endswith((".mp4", ".mov", ".mkv", ".webm", ".avi")):
+        reel = Reel(location, data)
         picture = reel.decode([len(reel.index.stamps) - 1])
     else:
-        picture = read_picture(store.read(key), location)
+        picture = read_picture(data, location)
     height, width = picture.shape[1:3]
     if len(dataset.schema.cameras) > 1 and not 0.9 < (width / height) / (card.width / card.height) < 1.1:
         raise InputError(

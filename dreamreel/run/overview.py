@@ -23,7 +23,7 @@ from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.limits import gate_of
 from reelkit.parallel import ahead
 from reelkit.pictures import side_by_side
-from reelkit.plain import build, to_json
+from reelkit.plain import build, from_json, to_json
 from reelkit.progress import say, track
 from reelkit.schema import Schema, names_of, of_kind
 from reelkit.store import Store, open_store
@@ -42,7 +42,7 @@ def report(run: str | Path, out: str | Path | None = None) -> str:
     narrator, stories = read_stories(store, request)
     summary = read_summary(store, request) or summarise(request, stories)
     exported = open_dataset(summary.dataset) if summary.dataset else None
-    audit = build(Audit, exported.audit, "the stored audit") if exported and exported.audit else None
+    audit = _stored_audit(store, request, summary, exported)
     try:
         real = open_dataset(request.dataset)
     except InputError:
@@ -53,6 +53,15 @@ def report(run: str | Path, out: str | Path | None = None) -> str:
     page = copy or store
     write_report(store, page, request, narrator, stories, summary, real, audit, exported)
     return page.where(REPORT)
+
+
+def _stored_audit(store: Store, request: Request, summary: Status, exported: Dataset | None) -> Audit | None:
+    """That of the export, or the one that stopped the run."""
+    if exported and exported.audit:
+        return build(Audit, exported.audit, exported.location)
+    where = store.where(request.audit_key)
+    stored = store.get(request.audit_key) if summary.stopped else None
+    return build(Audit, from_json(stored, where), where) if stored else None
 
 
 def _shown_media(stories: Sequence[Story]) -> list[str]:
@@ -81,13 +90,13 @@ def write_report(
     audit: Audit | None,
     exported: Dataset | None = None,
 ) -> None:
-    """Reads the run from `store`, and writes to `page`. The export names the dimensions if the real dataset is gone."""
+    """Read the run from `store`, and write its page to `page`. `real` is None if the real dataset has moved."""
     if real:
         sources = {s.entry.episode for s in stories if s.attempts and s.entry.episode is not None}
         _write_real(page, request, real.whole or real, sources)
     real_videos = page.sizes("report/real")
     described = real or exported
-    schema = described.schema if described else None
+    schema = described.schema if described else request.schema
     done: list[Episode] = []
     for first in range(0, len(stories), PER_FILE):
         some = dict(enumerate(stories[first : first + PER_FILE], first))

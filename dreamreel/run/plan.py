@@ -89,6 +89,7 @@ class Plan:
             key=request_key(config, self.entries, labels, measured_by, dataset.template),
             config=config,
             dataset=dataset.location,
+            schema=dataset.schema,
             model=self.model,
             idm=idm,
             rollouts=rollouts,

@@ -8,6 +8,7 @@ from dreamreel.run.entries import Entry
 from reelkit.errors import InputError
 from reelkit.migrations import upgrade_request
 from reelkit.plain import build, digest, from_json, require_format
+from reelkit.schema import Schema
 from reelkit.store import Store
 
 REQUEST = "run.json"
@@ -19,6 +20,7 @@ class Request:
     key: str  # names the summary; equal for requests that have the same result
     config: RunConfig
     dataset: str  # where the real episodes were
+    schema: Schema | None = None  # theirs; None where an earlier release did not keep it
     model: str
     idm: str
     rollouts: str  # the folder of chunk records
@@ -37,6 +39,10 @@ class Request:
     @property
     def summary(self) -> str:
         return f"summaries/{self.key}.json"
+
+    @property
+    def audit_key(self) -> str:
+        return f"audits/{self.key}.json"
 
     @cached_property
     def shortest_of_all(self) -> int:

@@ -5,6 +5,7 @@ from benchmarks.gates import planted
 from dreamreel.locations import find_card, find_dataset
 from gen.ending import Ending
 from gen.gates import MARGINS, look_at
+from gen.tiling import Tiling
 from reelkit.limits import beyond, gate_of, limits_from
 
 
@@ -32,3 +33,12 @@ def test_only_an_idle_tail_is_trimmed():
     ending = Ending(still=1, rest=6)
     assert ending.frames_to_keep([5] * 10 + [0] * 12 + [5] * 10) is None
     assert ending.frames_to_keep([5] * 10 + [0] * 12 + [5] * 10 + [0] * 30) == 32 + 6
+
+
+def test_cameras_whose_keys_end_alike_have_their_own_measures():
+    cameras = [f"observation.images.{side}.rgb" for side in ("left", "right")]
+    tiling = Tiling((tuple(cameras),), 32, 64)
+    frames = np.full((9, 32, 64, 3), 200, np.uint8)
+    frames[1:, :, :32] = 0
+    measures = look_at(frames, frames[:1], tiling).measures
+    assert (measures["colour/left.rgb"], measures["colour/right.rgb"]) == (200, 0)

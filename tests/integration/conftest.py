@@ -1,11 +1,13 @@
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from benchmarks.servers import Minio
+from tests.integration.results import command, result
 
 BIN = Path(sys.executable).parent
 
@@ -34,3 +36,10 @@ def minio(tmp_path_factory, lacking, home):
         server.create_bucket("lab")
         yield server
     server.kill()
+
+
+@pytest.fixture(scope="session")
+def undisturbed(real, tmp_path_factory, home):
+    out = tmp_path_factory.mktemp("undisturbed")
+    subprocess.run(command(real, out, "workers=1"), check=True)
+    return result(out)

@@ -14,42 +14,22 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from benchmarks.servers import kill_tree, pretend_gpus, running, wait_for
+from benchmarks.servers import kill_tree, running, wait_for
+from benchmarks.simulated_gpus import simulated_gpus
 from dreamreel.config import RunConfig
 from dreamreel.run.driver import run
 from dreamreel.run.roles import GENERATOR_SHARE
 from dreamreel.run.status import status
 from gen.load import load_model
 from reelkit.errors import InputError, WorkError
-from reelkit.store import Folder, open_store
+from reelkit.store import Folder
 from tests.factories import files
-
-
-def command(real, out, *words):
-    return "dreamreel", "run", "pilot", f"dataset={real}", f"out={out}", "entries=8", "chunks=5", "until=export", *words
-
-
-def exported(out):
-    store = open_store(status(out).dataset)
-    return {key: store.read(key) for key in store.sizes()}
-
-
-def chunk_records(out):
-    store = open_store(out)
-    keys = [key for key in store.sizes("rollouts") if key.endswith(".json") and "/real-" not in key]
-    return {key: store.read(key) for key in keys}
+from tests.integration.results import chunk_records, command, exported, result
 
 
 def generators(driver):
-    actors = [p for p in psutil.Process(driver.pid).children(recursive=True) if p.name().startswith("ray::_Shell")]
+    actors = [p for p in psutil.Process(driver.pid).children(recursive=True) if p.name().startswith("ray::WorkerActor")]
     return sorted(actors, key=lambda actor: actor.pid)[:2]
-
-
-@pytest.fixture(scope="module")
-def undisturbed(real, tmp_path_factory):
-    out = tmp_path_factory.mktemp("undisturbed")
-    subprocess.run(command(real, out, "workers=1"), check=True)
-    return exported(out), chunk_records(out).keys()
 
 
 def test_a_run_killed_in_the_middle_makes_no_chunk_twice(real, tmp_path, undisturbed):
@@ -65,8 +45,27 @@ def test_a_run_killed_in_the_middle_makes_no_chunk_twice(real, tmp_path, undistu
     before = chunk_records(tmp_path)
     assert not status(tmp_path).complete and 6 <= status(tmp_path).chunks < 40
     subprocess.run(command(real, tmp_path), check=True)
-    assert (exported(tmp_path), chunk_records(tmp_path).keys()) == undisturbed
+    assert result(tmp_path) == undisturbed
     assert before.items() <= chunk_records(tmp_path).items()
+
+
+@pytest.mark.parametrize("blow", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda blow: blow.name)
+def test_a_signal_to_the_driver_alone_ends_all_of_its_processes(real, tmp_path, blow):
+    out = tmp_path / "run"
+    log = tmp_path / "log"
+    with log.open("w") as file, running(*command(real, out, "entries=100", "workers=1"), stderr=file) as driver:
+        wait_for(lambda: len(chunk_records(out)) >= 2)
+        family = psutil.Process(driver.pid).children(recursive=True)
+        driver.send_signal(blow)
+        driver.wait(60)
+    survivors = [p for p in psutil.wait_procs(family, timeout=8)[1] if p.status() != psutil.STATUS_ZOMBIE]
+    names = [p.cmdline() for p in survivors]
+    for survivor in survivors:
+        survivor.kill()
+    assert names == []
+    if blow != signal.SIGKILL:
+        assert driver.returncode == 128 + blow and log.read_text().endswith("the same command goes on from there\n")
+        assert "Traceback" not in log.read_text() and "SIGTERM received" not in log.read_text()
 
 
 def test_a_dead_actor_and_a_hung_one_are_replaced(real, tmp_path, undisturbed):
@@ -76,7 +75,7 @@ def test_a_dead_actor_and_a_hung_one_are_replaced(real, tmp_path, undisturbed):
             actor.send_signal(blow)
         log = driver.communicate(timeout=300)[1]
     assert driver.returncode == 0 and "its worker died" in log and "did not answer" in log
-    assert (exported(tmp_path), chunk_records(tmp_path).keys()) == undisturbed
+    assert result(tmp_path) == undisturbed
 
 
 def test_a_truncated_file_is_made_again_and_nothing_else_is(real, tmp_path, undisturbed):
@@ -95,7 +94,7 @@ def cluster(monkeypatch):
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
     machines = Cluster(True, True, {"num_cpus": 2, "include_dashboard": False, "_system_config": quick}, False)
     monkeypatch.setenv("RAY_ADDRESS", machines.address)
-    with pretend_gpus():
+    with simulated_gpus():
         yield machines
     ray.shutdown()
     machines.shutdown()
@@ -127,11 +126,11 @@ def test_gpus_that_join_are_used_and_a_lost_machine_costs_only_its_jobs(real, tm
         chunks_when_lost = thread.submit(come_and_go)
         run(RunConfig(dataset=real, out=str(tmp_path), entries=8, chunks=5, until="export", device="cuda"), Slow)
     assert chunks_when_lost.result() < 40
-    assert (exported(tmp_path), chunk_records(tmp_path).keys()) == undisturbed
+    assert result(tmp_path) == undisturbed
 
 
 def test_what_the_cluster_lacks_is_named(real, tmp_path, cluster, monkeypatch):
-    monkeypatch.setattr("dreamreel.run.pool.PATIENCE", 1)
+    monkeypatch.setattr("dreamreel.run.pool.PLACEMENT_TIMEOUT_SECONDS", 1)
     with pytest.raises(WorkError, match="no free GPU"):
         run(RunConfig(dataset=real, out=str(tmp_path / "run"), device="cuda"))
     monkeypatch.chdir(tmp_path)
@@ -147,7 +146,7 @@ def test_two_jobs_at_once_ride_out_the_loss_of_their_store(real, minio, undistur
         time.sleep(20)
         minio.start()
         assert (first.wait(300), second.wait(300)) == (0, 0)
-    assert (exported(out), chunk_records(out).keys()) == undisturbed
+    assert result(out) == undisturbed
 
 
 def test_a_run_interrupted_after_any_write_resumes_to_the_same_result(real, tmp_path, inline, monkeypatch):

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dreamreel.config import RunConfig
 from dreamreel.curate.inspect import inspect
 from dreamreel.locations import find_card, find_dataset, find_idm
 from dreamreel.run.driver import plan, run
@@ -19,11 +18,6 @@ from gen.load import load_model
 from reelkit.errors import InputError, WorkError
 from reelkit.pictures import side_by_side, write_picture
 from tests.factories import files
-
-
-@pytest.fixture
-def config(real, tmp_path, inline):
-    return RunConfig(dataset=real, out=str(tmp_path / "run"), gates=False, until="export")
 
 
 def chunks(jobs):
