@@ -27,7 +27,7 @@ from reelkit.lerobot.tables import read_bytes, read_table, to_numpy
 from reelkit.parallel import ahead
 from reelkit.plain import digest
 from reelkit.schema import Dimension, Schema, dimensions
-from reelkit.store import Store, open_store
+from reelkit.store import Folder, Store, open_store
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,6 +181,10 @@ def _filmed(store: Store, listing: list[Listed], keys: dict[str, int], faults: l
         missing = [key for key in files if key not in keys]
         if not missing:
             cameras.append(camera)
+        elif link := _broken_link(store, missing[0]):
+            raise InputError(
+                f"{link} is a link to {link.readlink()}, which is not there\n  mount or restore it, or correct the link"
+            )
         elif len(missing) == len(files) and not any(camera in key.split("/") for key in keys):
             faults.append(f"the camera {camera} is declared but has no files, so it is left out")
         else:
@@ -188,6 +192,14 @@ def _filmed(store: Store, listing: list[Listed], keys: dict[str, int], faults: l
     if listing[0].videos and not cameras:
         raise InputError(f"{store.where(next(iter(listing[0].videos.values())).key)} is missing, as is all other video")
     return cameras
+
+
+def _broken_link(store: Store, key: str) -> Path | None:
+    """Return the symbolic link on the way to a missing file whose target is gone, as on a disk that is not mounted."""
+    if not isinstance(store, Folder):
+        return None
+    path = store.root / key
+    return next((part for part in (path, *path.parents) if part.is_symlink() and not part.exists()), None)
 
 
 def _rows(

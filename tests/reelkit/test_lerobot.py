@@ -1,5 +1,7 @@
+import errno
 import io
 import json
+import os
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -287,3 +289,28 @@ def test_inspect_decodes_every_frame(tmp_path):
     folder = noisy_dataset(tmp_path, "h264")
     overwrite_a_middle_frame(folder, b"\x7f" * 40)
     assert [text.partition(":")[0] for text in inspect(folder).unreadable] == ["episode 1"]
+
+
+def test_a_camera_whose_folder_cannot_be_read_is_not_dropped(tmp_path, monkeypatch):
+    folder = dataset(tmp_path / "in")
+    scandir = os.scandir
+
+    def refusing(path):  # permissions do not stop root, as whom CI may run
+        if str(path).endswith(LEFT):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    with pytest.raises(InputError, match=f"{LEFT}: Permission denied"):
+        convert(folder, tmp_path / "out")
+
+
+@pytest.mark.parametrize("linked", [LEFT, f"{LEFT}/chunk-000/file-000.mp4"])
+def test_a_camera_behind_a_broken_link_is_not_dropped(tmp_path, linked):
+    folder = dataset(tmp_path / "in")
+    (folder / linked).rename(tmp_path / "aside")
+    (folder / linked).symlink_to(tmp_path / "disk")
+    with pytest.raises(InputError, match="disk, which is not there"):
+        convert(folder, tmp_path / "out")
+    (tmp_path / "aside").rename(tmp_path / "disk")
+    assert contents(convert(folder, tmp_path / "out")) == contents(dataset(tmp_path / "whole"))
