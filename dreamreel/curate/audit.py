@@ -68,7 +68,7 @@ def audit_episodes(episodes: Sequence[Episode], schema: Schema, real: Dataset, w
         findings.append(_size_by_spread(values["action"], real, state_moves))
     if state_moves or has_video:
         findings.append(_pace(pace(judged, real, by_state=state_moves)))
-    if has_video and len(schema.cameras) > 1:
+    if has_video and schema.cameras:
         findings.append(camera_finding(judged, real))
     findings += [*_finished(judged), _padding(episodes, real), _balance(episodes, real)]
     return Audit(True, [], rows, waived).adding(findings)

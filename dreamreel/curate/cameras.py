@@ -14,6 +14,7 @@ from reelkit.parallel import ahead
 MAX_EPISODES = 16  # that are looked at, on each side
 MAX_DISTANCE_RATIO = 1.5  # a camera's distance from its real namesake, over that from another real camera
 NOISE_GREY_LEVELS = 2.0
+MAX_START_GREY_LEVELS = 20.0  # between a first frame and the real frame that it was generated from
 
 
 def camera_finding(episodes: Sequence[Episode], real: Dataset) -> Finding:
@@ -38,6 +39,9 @@ def camera_finding(episodes: Sequence[Episode], real: Dataset) -> Finding:
     ]
     if swapped:
         return Finding("cameras", "FAIL", f"the cameras are swapped on one side: {some_of(swapped)}")
+    changed = [key for n, key in enumerate(keys) if apart[n, n] > MAX_START_GREY_LEVELS]
+    if all(sources) and changed:
+        return Finding("cameras", "FAIL", f"the real video is not the one that was continued: {some_of(changed)}")
     return Finding("cameras", "ok", "")
 
 

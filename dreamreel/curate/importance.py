@@ -54,7 +54,7 @@ def state_weights(real: Dataset) -> Floats:
     spreads = real.state.std(axis=0)
     weights = np.where(spreads >= MIN_STATE_SPREAD * _large(spreads[live]), 1.0, 0.0)
     weights[[*fingers(real).values(), *of_kind(real.schema.state, "binary")]] = 1
-    return weights
+    return np.asarray(weights)
 
 
 def fingers(real: Dataset) -> dict[int, int]:

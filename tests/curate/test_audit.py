@@ -153,6 +153,22 @@ def test_swapped_cameras_are_refused_by_mix_and_stitch(toy, tmp_path):
         stitch(b1, swapped, tmp_path / "out")
 
 
+@pytest.mark.parametrize("cameras", [1, 2])
+def test_real_video_that_is_not_the_one_continued_is_refused_by_mix(toy, tmp_path, cameras):
+    def written(name, episodes):
+        features = {key: value for key, value in toy.template.features.items() if key not in CAMERAS[cameras:]}
+        return write(tmp_path / name, episodes, like=replace(toy.template, features=features))
+
+    def black(one):
+        return replace(one, videos=dict.fromkeys(CAMERAS, Decoded(np.zeros((len(one), 64, 64, 3), np.uint8))))
+
+    real = find_dataset(written("real", toy.episodes))
+    b1 = written("b1", continuations(real))
+    with pytest.raises(WorkError, match="not the one that was continued"):
+        mix(written("black", map(black, toy.episodes)), b1, tmp_path / "out")
+    assert mix(real.location, b1, tmp_path / "out")
+
+
 def test_swapped_cameras_are_found_in_new_scenes_too(real):
     whole = find_dataset(real)
     reference = whole.without({2: "new", 3: "new"})
