@@ -33,7 +33,9 @@ Out = Annotated[str, Option(help="A new or empty location.")]
 Real = Annotated[str, Option(help="The real dataset.")]
 Batch = Annotated[str | None, Option(help="A batch JSON file that says where each episode began.")]
 Force = Annotated[bool, Option("--force", help="Use data that fails the audit.")]
-Waive = Annotated[list[str] | None, Option(help="A check of the audit that may fail. May be repeated.")]
+Waive = Annotated[
+    list[str] | None, Option(metavar="CHECK", help="A check of the audit that may fail. May be repeated.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -132,30 +134,46 @@ def inspect(dataset: Dataset, json: Json = False) -> None:
 
 
 @app.command()
-def convert(dataset: Dataset, out: Out, format: Annotated[str, Option(help="v3.0 or v2.1.")] = "v3.0") -> None:
-    """Write a clean copy, with statistics computed afresh."""
+def convert(
+    dataset: Dataset,
+    out: Out,
+    format: Annotated[str, Option(help="v3.0 or v2.1.")] = "v3.0",
+    split: Annotated[str | None, Option(metavar="NAME", help="Copy only this split, such as train.")] = None,
+    episodes: Annotated[str | None, Option(metavar="0-99,120", help="Copy only these episodes.")] = None,
+    task: Annotated[list[str] | None, Option(help="Copy only episodes with this instruction. May be repeated.")] = None,
+    drop: Annotated[
+        str | None, Option(metavar="FILE", help="Episode numbers to leave out: a JSON list, or one on each line.")
+    ] = None,
+) -> None:
+    """Write a clean copy of all or some episodes, with statistics computed afresh."""
     from dreamreel.curate.convert import convert
 
-    print(convert(dataset, out, format))
+    print(convert(dataset, out, format, split, episodes, task or (), drop))
 
 
 @app.command()
-def audit(dataset: Dataset, real: Real, batch: Batch = None, json: Json = False) -> None:
+def audit(dataset: Dataset, real: Real, batch: Batch = None, waive: Waive = None, json: Json = False) -> None:
     """Compare synthetic data with the real data. Exits 1 if it fails."""
     from dreamreel.curate.audit import audit
 
-    result = audit(dataset, real, batch)
+    result = audit(dataset, real, batch, waive or ())
     _show(result, json, ok=result.passed)
 
 
 @app.command()
 def stitch(
-    dataset: Dataset, real: Real, out: Out, batch: Batch = None, force: Force = False, json: Json = False
+    dataset: Dataset,
+    real: Real,
+    out: Out,
+    batch: Batch = None,
+    force: Force = False,
+    waive: Waive = None,
+    json: Json = False,
 ) -> None:
     """Put each episode's real beginning in front of it."""
     from dreamreel.curate.stitch import stitch
 
-    _show(stitch(dataset, real, out, batch, force), json)
+    _show(stitch(dataset, real, out, batch, force, waive or ()), json)
 
 
 @app.command()
@@ -165,12 +183,13 @@ def mix(
     out: Out,
     share: Annotated[float, Option(help="Of the rows, to come from OTHER.")] = 0.5,
     force: Force = False,
+    waive: Waive = None,
     json: Json = False,
 ) -> None:
     """Make one dataset from two, at a chosen ratio."""
     from dreamreel.curate.mix import mix
 
-    _show(mix(real, other, out, share, force), json)
+    _show(mix(real, other, out, share, force, waive or ()), json)
 
 
 @app.command()
@@ -179,11 +198,12 @@ def push(
     repo_id: Annotated[str, Argument(help="owner/name")],
     force: Force = False,
     public: Annotated[bool, Option("--public", help="Let everyone read it.")] = False,
+    waive: Waive = None,
 ) -> None:
     """Upload a dataset to the Hugging Face Hub, privately."""
     from dreamreel.curate.push import push
 
-    print(push(dataset, repo_id, force, public))
+    print(push(dataset, repo_id, force, public, waive or ()))
 
 
 @app.command()

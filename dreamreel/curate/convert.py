@@ -5,12 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dreamreel.curate.repeats import linking_repeats, original_number
-from dreamreel.curate.selection import ALL_SPLITS, Reasons, format_numbers, leave_out, not_selected
+from dreamreel.curate.selection import (
+    ALL_SPLITS,
+    Reasons,
+    format_numbers,
+    leave_out,
+    not_selected,
+    require_finite,
+    require_matching_origins,
+)
 from dreamreel.curate.verdict import as_lines, stored_findings
 from dreamreel.locations import find_dataset, open_out
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset
-from reelkit.lerobot.splits import renumber_splits
+from reelkit.lerobot.splits import held_out, renumber_splits
 from reelkit.lerobot.writer import write_dataset
 from reelkit.plain import from_json
 from reelkit.progress import say, track
@@ -33,14 +41,21 @@ def convert(
     `episodes` is like "0-99,120". `drop` is a file of episode numbers to leave out: a JSON list, or one on each line.
     """
     whole = find_dataset(dataset)
+    require_matching_origins(whole)
     store = open_out(out, whole)
     dropped = {} if drop is None else _dropped(whole, drop)
     chosen = leave_out(whole, dropped | not_selected(whole, split or ALL_SPLITS, episodes, tasks))
+    require_finite(chosen)
     copies = linking_repeats(chosen.episodes, list(map(original_number, chosen.numbers, chosen.episodes)))
     splits = renumber_splits(whole.splits, chosen.numbers)
     write_dataset(store, whole.template, track(copies, "converting"), format, whole.audit, splits)
     for fault in list(dict.fromkeys(whole.faults))[:MAX_LISTED_FAULTS]:
         say(f"in the original, {fault}")
+    if 0 < len(reserved := held_out(splits, range(len(copies)))) < len(copies):
+        say(
+            f"episodes {format_numbers(reserved)} of the copy are outside its train split, and lerobot-train ignores "
+            "splits\n  for a training set, convert with --split train"
+        )
     if failed := stored_findings(whole.audit, "FAIL"):
         say(
             f"warning: {whole.location} failed its audit:{as_lines(failed)}\n"

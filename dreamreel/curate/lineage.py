@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from dreamreel.curate.batch import source_of
-from dreamreel.curate.selection import format_numbers
+from dreamreel.curate.selection import advise_keeping, format_numbers
 from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset, fingerprint
@@ -57,6 +57,5 @@ def require_training_sources(episodes: Mapping[int, Episode], location: str, rea
 
 def _advice(location: str, refused: Sequence[int], episodes: Mapping[int, Episode]) -> str:
     if kept := episodes.keys() - set(refused):
-        numbers = format_numbers(kept, max_ranges=None)
-        return f"keep only the others: dreamreel convert {location} --episodes {numbers} --out NEW"
+        return advise_keeping(location, kept)
     return "generate again from the train split, which `dreamreel run` uses by default"

@@ -8,13 +8,14 @@ from pathlib import Path
 from dreamreel.curate import lineage
 from dreamreel.curate.audit import audit_episodes
 from dreamreel.curate.repeats import Arrangement, arrange, linking_repeats, original_number, repeats
-from dreamreel.curate.selection import leave_out
+from dreamreel.curate.selection import leave_out, require_finite, require_matching_origins
+from dreamreel.curate.verdict import Audit, as_lines
 from dreamreel.locations import find_dataset, open_out
 from reelkit.episode import Episode
-from reelkit.errors import InputError
+from reelkit.errors import InputError, WorkError
 from reelkit.lerobot.layout import Template
 from reelkit.lerobot.reader import Dataset, fingerprint
-from reelkit.lerobot.splits import held_out
+from reelkit.lerobot.splits import TRAIN, held_out
 from reelkit.lerobot.writer import require_free, write_dataset
 from reelkit.progress import say, track
 
@@ -57,12 +58,16 @@ def mix(
     inputs = find_dataset(real), find_dataset(other)
     store = open_out(out, *inputs)
     require_free(store)
+    for dataset in inputs:
+        require_matching_origins(dataset)
     first, second = (_training_part(dataset, inputs) for dataset in inputs)
+    require_finite(first)
+    require_finite(second)
     _require_sources(first, second, inputs)
     audit = audit_episodes(second.episodes, second.schema, first, waive)
     audit = audit.inheriting(second.audit, "the second dataset").inheriting(first.audit, "the first dataset")
+    require_same_shape(second, first, audit)
     verdict = audit.enforce(f"the mix of {second.location} into {first.location}", force)
-    require_same_shape(second, first)
 
     episodes = [*first.episodes, *second.episodes]
     families = [_family(episode, inputs) for episode in episodes]
@@ -88,14 +93,21 @@ def has_same_shape(dataset: Dataset, real: Dataset) -> bool:
     return mine == theirs
 
 
-def require_same_shape(dataset: Dataset, real: Dataset) -> None:
-    """Refuse what no force can join."""
-    if not has_same_shape(dataset, real):
-        found = "".join(f"\n  {d}" for d in real.schema.differences(dataset.schema, "the real data", "the other")[:4])
-        raise InputError(
-            f"{dataset.location} cannot share a dataset with {real.location}, even by force:{found}\n"
-            "  `dreamreel idm label` gives it the real data's rate, state and action"
+def require_same_shape(dataset: Dataset, real: Dataset, audit: Audit) -> None:
+    """Refuse what no waiver can join. `audit` compares the two, and names the differences."""
+    if has_same_shape(dataset, real):
+        return
+    findings = as_lines(finding for finding in audit.findings if finding.verdict in ("FAIL", "waived"))
+    remedy = "both need the same cameras, under the same names and at the same sizes"
+    if set(dataset.schema.cameras) == set(real.schema.cameras):
+        remedy = (
+            "give it the real data's rate, state and action: "
+            f"dreamreel idm label IDM {dataset.location} --real {real.location} --out NEW"
         )
+    raise WorkError(
+        f"{dataset.location} failed the audit, and cannot share a dataset with {real.location} even by force:"
+        f"{findings}\n  {remedy}"
+    )
 
 
 def _training_part(dataset: Dataset, inputs: Sequence[Dataset]) -> Dataset:
@@ -112,12 +124,19 @@ def _training_part(dataset: Dataset, inputs: Sequence[Dataset]) -> Dataset:
 def _require_sources(first: Dataset, second: Dataset, inputs: Sequence[Dataset]) -> None:
     for dataset in first, second:
         lineage.require_training_sources(dataset.numbered, dataset.location, inputs)
-    numbered = second.numbered
-    if all(episode.origin.synthetic for episode in first.episodes):
+    if _has_real_episodes(first):
+        lineage.require_known_sources(second.numbered, second.location, inputs)
+    elif _has_real_episodes(second):
+        lineage.require_known_sources(first.numbered, first.location, inputs[::-1])
+    else:
         # Two sets grown from one dataset may be joined. Their origins are checked when they meet that dataset.
         shared = {episode.origin.source_id for episode in first.episodes}
-        numbered = {number: episode for number, episode in numbered.items() if episode.origin.source_id not in shared}
-    lineage.require_known_sources(numbered, second.location, inputs)
+        others = {n: episode for n, episode in second.numbered.items() if episode.origin.source_id not in shared}
+        lineage.require_known_sources(others, second.location, inputs)
+
+
+def _has_real_episodes(dataset: Dataset) -> bool:
+    return not all(episode.origin.synthetic for episode in dataset.episodes)
 
 
 def _family(episode: Episode, inputs: Sequence[Dataset]) -> str:
@@ -151,10 +170,17 @@ def _eval_split(arrangement: Arrangement, episodes: Sequence[Episode], inputs: S
         return min(steps / EVAL_SPLIT_STEPS, MAX_EVAL_SPLIT)
     say(
         f"lerobot's --dataset.eval_split would evaluate this mix on relatives of training episodes: {cause}\n"
-        "  leave eval_split at 0, and evaluate on held-out episodes (`dreamreel convert REAL --split NAME`)\n"
+        f"  leave eval_split at 0, and evaluate on {_evaluation_data(inputs[0])}\n"
         f"  or {remedy}, and mix again"
     )
     return 0.0
+
+
+def _evaluation_data(real: Dataset) -> str:
+    for name, members in real.splits.items():
+        if name != TRAIN and members:
+            return f"the held-out episodes: dreamreel convert {real.location} --split {name} --out NEW"
+    return "real episodes that neither this mix nor its run has used"
 
 
 def _shared_template(first: Dataset, second: Dataset) -> Template:

@@ -1,6 +1,6 @@
 """Publishing a dataset on the Hugging Face Hub, without ever replacing what someone else put there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +11,8 @@ from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 from dreamreel.curate.readme import COSMOS_NOTICE, is_built_on_cosmos, is_first_release_readme, write_readme
 from dreamreel.curate.receipt import RECEIPT, Receipt, read_receipt, real_episode_digests
 from dreamreel.curate.redact import redact
-from dreamreel.curate.selection import why_not_real
-from dreamreel.curate.verdict import as_lines, stored_findings
+from dreamreel.curate.selection import require_matching_origins, why_not_real
+from dreamreel.curate.verdict import judge_again, require_checks
 from dreamreel.locations import find_dataset
 from idm.split import require_labels
 from reelkit.errors import InputError, WorkError
@@ -21,6 +21,7 @@ from reelkit.lerobot.metadata import VERSIONS, read_notes
 from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.plain import build, digest, from_json, to_json
 from reelkit.progress import say, track
+from reelkit.video import Clip
 
 README = "README.md"
 MAX_FILES_PER_COMMIT = 90  # the Hub advises fewer than 100
@@ -29,11 +30,21 @@ _NOT_DATA = {".gitattributes", README, RECEIPT}
 Operation = CommitOperationAdd | CommitOperationDelete
 
 
-def push(dataset: str | Path, repo_id: str, force: bool = False, public: bool = False) -> str:
-    """Upload a dataset and return its address. `force` pushes data that failed its audit, and never overwrites."""
+def push(
+    dataset: str | Path, repo_id: str, force: bool = False, public: bool = False, waive: Sequence[str] = ()
+) -> str:
+    """Upload a dataset and return its address. `force` pushes data that failed its audit, and never overwrites.
+
+    The checks named in `waive` may have failed in the stored audit. The published audit and README say so.
+    """
+    waived = require_checks(waive)
     found = find_dataset(dataset)
+    require_matching_origins(found)
+    if found.audit:
+        found = replace(found, audit=judge_again(found.audit, waived, found.location, force))
     if not force:
-        _require_sound(found)
+        _require_labels(found)
+    _require_undamaged_video(found)
     if repo_id.count("/") != 1:
         raise InputError(f"{repo_id} is not of the form owner/name")
     try:
@@ -90,10 +101,14 @@ class _Repository:
         self.api.create_tag(self.id, tag=version, revision=self.head, repo_type="dataset")
 
 
-def _require_sound(dataset: Dataset) -> None:
-    if dataset.audit and not dataset.audit["passed"]:
-        failed = as_lines(stored_findings(dataset.audit, "FAIL"))
-        raise WorkError(f"{dataset.location} failed its audit:{failed}\n  to push it all the same, add --force")
+def _require_undamaged_video(dataset: Dataset) -> None:
+    for episode in track(dataset.episodes, "checking video"):
+        for video in episode.videos.values():
+            if isinstance(video, Clip):
+                video.check_packets()
+
+
+def _require_labels(dataset: Dataset) -> None:
     try:
         require_labels(dataset)
     except InputError as error:
@@ -147,7 +162,8 @@ def _public_files(dataset: Dataset) -> Mapping[str, Path | bytes]:
         and "/." not in key
     }
     if NOTES in dataset.files:
-        files[NOTES] = to_json(redact(read_notes(dataset.store, dataset.files), dataset.location))
+        notes = replace(read_notes(dataset.store, dataset.files), audit=dataset.audit)
+        files[NOTES] = to_json(redact(notes, dataset.location))
     return files
 
 

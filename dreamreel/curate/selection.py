@@ -1,9 +1,12 @@
 """Choosing episodes of a dataset by split, number and task, and telling real episodes from all others."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+
+import numpy as np
 
 from reelkit.episode import Origin
 from reelkit.errors import InputError, choices
@@ -28,13 +31,41 @@ def select_real(
     `split` is a split's name or "all", and "train" by default. `episodes` is like "0-99,120". `tasks` are whole
     instructions. An episode must meet all three. The result keeps the whole dataset's numbers, fingerprint and schema.
     """
+    require_matching_origins(dataset)
+    return leave_out(dataset, not_real(dataset) | not_selected(dataset, split or TRAIN, episodes, tasks))
+
+
+def require_matching_origins(dataset: Dataset) -> None:
+    """Refuse a dataset that another tool has edited, so that its synthetic episodes would pass for real ones."""
     if dataset.has_lost_origins:
         raise InputError(
             f"{dataset.store.where(NOTES)} marks episodes as not real, but describes another number of episodes than "
             "there are, so the real ones cannot be told apart\n"
-            "  use the real dataset itself, or delete that file if only real episodes are left"
+            "  use the dataset as it was written (`dreamreel convert --drop FILE` removes episodes and keeps the "
+            "origins), or delete that file if only real episodes are left"
         )
-    return leave_out(dataset, not_real(dataset) | not_selected(dataset, split or TRAIN, episodes, tasks))
+
+
+def require_finite(dataset: Dataset) -> None:
+    """Refuse episodes with NaN or infinity, which no dataset is written with."""
+    spoiled = {
+        number
+        for number, episode in dataset.numbered.items()
+        if not (np.isfinite(episode.state).all() and np.isfinite(episode.action).all())
+    }
+    if spoiled:
+        kept = set(dataset.numbers) - spoiled
+        remedy = advise_keeping(dataset.location, kept) if kept else "`dreamreel idm label` gives them new labels"
+        raise InputError(
+            f"episodes {format_numbers(spoiled)} of {dataset.location} have NaN or infinity in their state or action\n"
+            f"  {remedy}"
+        )
+
+
+def advise_keeping(location: str, numbers: Iterable[int]) -> str:
+    """Return the advice, with its command, to copy only these episodes."""
+    listed = format_numbers(numbers, max_ranges=None)
+    return f"keep only the others: dreamreel convert {shlex.quote(location)} --episodes {listed} --out NEW"
 
 
 def not_real(dataset: Dataset) -> Reasons:

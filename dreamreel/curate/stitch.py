@@ -12,6 +12,7 @@ from dreamreel.curate.audit import audit_episodes
 from dreamreel.curate.batch import source_of, with_origins
 from dreamreel.curate.mix import has_same_shape, require_same_shape
 from dreamreel.curate.seams import measure_seams, seam_finding
+from dreamreel.curate.selection import require_finite
 from dreamreel.locations import find_dataset, open_out
 from reelkit.episode import Episode
 from reelkit.errors import InputError
@@ -51,6 +52,7 @@ def stitch(
     reference = find_dataset(real)
     store = open_out(out, found, reference)
     require_free(store)
+    require_finite(found)
     rollouts = dict(zip(found.numbers, with_origins(found, reference, batch), strict=True))
     _require_origins(rollouts, found.location)
     lineage.require_known_sources(rollouts, found.location, [reference])
@@ -67,8 +69,8 @@ def stitch(
         seams = measure_seams(pairs, reference)
         audit = audit.adding([seam_finding(seams)])
     audit = audit.inheriting(found.audit, "the rollouts").inheriting(reference.audit, "the real dataset")
+    require_same_shape(found, reference, audit)
     verdict = audit.enforce(found.location, force)
-    require_same_shape(found, reference)
 
     episodes = [_joined(source_of(rollout, reference), rollout) for rollout in rollouts.values()]
     if changed := sum(_has_new_instruction(*pair) for pair in pairs.values()):

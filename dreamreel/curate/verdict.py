@@ -116,6 +116,14 @@ def stored_findings(stored: Mapping[str, Any] | None, *verdicts: str) -> list[Fi
     return [Finding(one["check"], one["verdict"], one["detail"]) for one in findings if one["verdict"] in verdicts]
 
 
+def judge_again(stored: Mapping[str, Any], waive: Sequence[str], what: str, force: bool) -> dict[str, Any]:
+    """Return a stored audit with more checks waived. It is refused if it still fails and is not forced."""
+    waived = list(dict.fromkeys([*stored.get("waived", ()), *waive]))
+    findings = stored_findings(stored, "ok", "note", "waived", "FAIL")
+    verdict = Audit(True, [], [], waived).adding(findings).enforce(what, force)
+    return verdict | {"dimensions": stored.get("dimensions", [])}
+
+
 def as_lines(findings: Iterable[Finding]) -> str:
     """Return the findings as indented lines that continue a message."""
     return "".join(f"\n  {finding.check}: {finding.detail}" for finding in findings)

@@ -116,10 +116,12 @@ def test_rollouts_from_held_out_episodes_are_refused_even_by_force(toy, split, t
     assert set(shown(command(split, advised, tmp_path / "out").dataset)) == set(range(8))
 
 
-def test_mix_refuses_rollouts_from_another_dataset(toy, tmp_path):
+@pytest.mark.parametrize("order", [1, -1])
+def test_mix_refuses_rollouts_from_another_dataset(toy, tmp_path, order):
     training = write(tmp_path / "training", [episode(n, 70, AWKWARD[n % 2]) for n in range(20, 26)])
+    inputs = training, write(tmp_path / "b1", continuations(toy, 3))
     with pytest.raises(InputError, match="other episodes"):
-        mix(training, write(tmp_path / "b1", continuations(toy, 3)), tmp_path / "out", force=True)
+        mix(*inputs[::order], tmp_path / "out", force=True)
 
 
 def test_rollouts_find_their_episodes_in_a_renumbered_selection(toy, tmp_path):

@@ -10,12 +10,19 @@ import numpy as np
 import pytest
 from huggingface_hub import constants
 
+from dreamreel.config import RunConfig
 from dreamreel.curate.convert import convert
+from dreamreel.curate.mix import mix
 from dreamreel.curate.push import push
+from dreamreel.locations import find_dataset
+from dreamreel.run.driver import run
+from gen.load import load_model
 from reelkit.episode import Origin
 from reelkit.errors import InputError, WorkError
+from reelkit.plain import seed_from
 from reelkit.video import Decoded
-from tests.factories import CAMERAS, contents, dataset, episode, files, write
+from tests.factories import CAMERAS, contents, continuations, dataset, edit_json, episode, files, write
+from tests.mishaps import zero_middle
 
 
 @pytest.fixture
@@ -268,3 +275,54 @@ def test_many_files_go_in_small_commits_and_an_interrupted_push_is_finished(hub,
     assert max(hub.sizes) < 100 < len(tagged) and b"40 episodes" in tagged["README.md"]
     assert tagged.keys() - files(many).keys() == {".gitattributes", "README.md", "meta/pushed.json"}
     assert files(many).items() <= tagged.items()
+
+
+def test_a_failed_check_may_be_waived_and_is_published_as_waived(hub, toy, tmp_path, cli):
+    small = write(tmp_path / "small", [replace(e, action=e.action * [0.8, 0.8, 1]) for e in continuations(toy)])
+    forced = mix(toy.location, small, tmp_path / "forced", force=True).dataset
+    before = files(forced)
+    code, _, message = cli("push", forced, "lab/x", "--waive", "pace")
+    assert code == 1 and '--waive "action size"' in message and not hub.changes
+    assert cli("push", forced, "lab/x", "--waive", "action size")[0] == 0
+    published = json.loads(hub.commits[-1]["meta/dreamreel.json"])["audit"]
+    assert published["passed"] and published["waived"] == ["action size"] and published["dimensions"]
+    assert b"failed checks waived: action size" in hub.commits[-1]["README.md"] and files(forced) == before
+
+
+def test_damaged_video_is_not_published(hub, tmp_path):
+    noise = Decoded(np.random.default_rng(0).integers(0, 255, (9, 64, 64, 3), np.uint8))
+    folder = write(tmp_path / "in", [replace(episode(0, 9, origin=Origin(True)), videos=dict.fromkeys(CAMERAS, noise))])
+    zero_middle(next(folder.rglob("*.mp4")))
+    with pytest.raises(InputError, match="zeroed bytes"):
+        push(folder, "lab/x", force=True)
+    assert not hub.changes
+
+
+@pytest.mark.parametrize("command", ["convert", "mix", "push"])
+def test_synthetic_episodes_whose_origins_no_longer_line_up_are_not_passed_on_as_real(hub, toy, tmp_path, cli, command):
+    edited = write(tmp_path / "edited", continuations(toy, 3))
+    edit_json(edited / "meta/dreamreel.json", lambda notes: notes["origins"].pop())
+    out = "--out", tmp_path / "out"
+    words = {"convert": [edited, *out], "mix": [toy.location, edited, *out], "push": [edited, "lab/x"]}[command]
+    code, _, message = cli(command, *words)
+    assert code == 2 and "cannot be told apart" in message
+
+
+def test_a_run_with_failed_entries_is_taken_only_by_its_exports_name(hub, real, tmp_path, inline, cli):
+    class FailingOneEntry:
+        def __init__(self, *settings):
+            self.model = load_model(*settings)
+            self.reconstruct = self.model.reconstruct
+
+        def generate(self, context, prompt, seed):
+            if seed == seed_from(seed_from(0, 1), 0, 0, 0):
+                raise RuntimeError("this entry always fails")
+            return self.model.generate(context, prompt, seed)
+
+    settings = {"entries": 3, "chunks": 1, "stop": "never", "gates": False, "force": True, "until": "export"}
+    result = run(RunConfig(dataset=real, out=str(tmp_path / "run"), **settings), FailingOneEntry)
+    for words in ("convert", "--out", tmp_path / "out"), ("push", "lab/x", "--force"):
+        code, _, message = cli(words[0], tmp_path / "run", *words[1:])
+        assert code == 2 and "not complete: 1 entries failed" in message and not hub.changes
+    assert message.split()[-1] == result.dataset
+    assert len(find_dataset(convert(result.dataset, tmp_path / "out")).episodes) == 2
