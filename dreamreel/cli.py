@@ -140,7 +140,7 @@ def convert(
     format: Annotated[str, Option(help="v3.0 or v2.1.")] = "v3.0",
     split: Annotated[str | None, Option(metavar="NAME", help="Copy only this split, such as train.")] = None,
     episodes: Annotated[str | None, Option(metavar="0-99,120", help="Copy only these episodes.")] = None,
-    task: Annotated[list[str] | None, Option(help="Copy only episodes with this instruction. May be repeated.")] = None,
+    task: Annotated[list[str] | None, Option(metavar="TEXT", help="Copy only this task. May be repeated.")] = None,
     drop: Annotated[
         str | None, Option(metavar="FILE", help="Episode numbers to leave out: a JSON list, or one on each line.")
     ] = None,

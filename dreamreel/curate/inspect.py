@@ -30,6 +30,8 @@ class Inspection:
     episodes: int
     frames: int
     synthetic_frames: int
+    unfinished_episodes: int  # that end before their task looks done
+    splits: dict[str, int]  # the number of episodes in each
     tasks: dict[str, int]
     schema: Schema
     audit_passed: bool | None
@@ -39,6 +41,7 @@ class Inspection:
     def __str__(self) -> str:
         schema = self.schema
         verdict = {None: "", True: ", audit passed", False: ", audit FAILED"}[self.audit_passed]
+        unfinished = f", {self.unfinished_episodes} episodes unfinished" if self.unfinished_episodes else ""
         rows = [
             (name, f"{index} {label}", d.kind, d.low, d.high)
             for name, vector in (("state", schema.state), ("action", schema.action))
@@ -48,7 +51,8 @@ class Inspection:
         more = [f"and {len(problems) - 40} more: see --json"] if len(problems) > 40 else []
         parts = [
             f"{self.dataset}\nLeRobot {self.version}, robot {cell(schema.robot)}, {schema.fps:g} fps, {self.episodes} "
-            f"episodes, {self.frames} frames ({self.synthetic_frames} marked synthetic){verdict}",
+            f"episodes, {self.frames} frames ({self.synthetic_frames} marked synthetic){verdict}{unfinished}",
+            text_table(("split", "episodes"), self.splits.items()),
             text_table(("camera", "size"), ((c.key, f"{c.width}x{c.height}") for c in schema.cameras)),
             text_table(("", "dimension", "kind", "lowest", "highest"), rows),
             text_table(("episodes", "task"), ((count, task) for task, count in list(self.tasks.items())[:40])),
@@ -66,6 +70,8 @@ def inspect(dataset: str | Path) -> Inspection:
         episodes=len(found.episodes),
         frames=found.frames,
         synthetic_frames=sum(len(e) - e.origin.real_frames for e in found.episodes if e.origin.synthetic),
+        unfinished_episodes=sum(episode.origin.finished is False for episode in found.episodes),
+        splits={name: len(members) for name, members in found.splits.items()},
         tasks=dict(Counter(episode.task for episode in found.episodes).most_common()),
         schema=found.schema,
         audit_passed=found.audit["passed"] if found.audit else None,

@@ -68,6 +68,7 @@ def mix(
     audit = audit.inheriting(second.audit, "the second dataset").inheriting(first.audit, "the first dataset")
     require_same_shape(second, first, audit)
     verdict = audit.enforce(f"the mix of {second.location} into {first.location}", force)
+    audit.say_unfinished()
 
     episodes = [*first.episodes, *second.episodes]
     families = [_family(episode, inputs) for episode in episodes]

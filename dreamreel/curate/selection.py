@@ -122,7 +122,11 @@ def _outside_split(dataset: Dataset, split: str) -> Reasons:
     if split == ALL_SPLITS:
         return {}
     if split not in dataset.splits:
-        raise InputError(f'{dataset.location} has no "{split}" split: {choices(split, [*dataset.splits, ALL_SPLITS])}')
+        # The nearest name is no advice here: to "val" it is "all", which takes held-out episodes too.
+        raise InputError(
+            f'{dataset.location} has no "{split}" split\n'
+            f'  choose from {", ".join(dataset.splits)}; or "{ALL_SPLITS}" for every episode, held out or not'
+        )
     if split == TRAIN:
         return held_out(dataset.splits, dataset.numbers)
     return dict.fromkeys(set(dataset.numbers) - set(dataset.splits[split]), f'outside the "{split}" split')

@@ -71,6 +71,7 @@ def stitch(
     audit = audit.inheriting(found.audit, "the rollouts").inheriting(reference.audit, "the real dataset")
     require_same_shape(found, reference, audit)
     verdict = audit.enforce(found.location, force)
+    audit.say_unfinished()
 
     episodes = [_joined(source_of(rollout, reference), rollout) for rollout in rollouts.values()]
     if changed := sum(_has_new_instruction(*pair) for pair in pairs.values()):

@@ -89,6 +89,12 @@ class Audit:
             say(f"{what} failed checks that are waived:{waived}")
         return asdict(self)
 
+    def say_unfinished(self) -> None:
+        """Say how many of the audited episodes are unfinished, if any are."""
+        for finding in self.findings:
+            if finding.check == "finished" and finding.verdict == "note":
+                say(finding.detail)
+
     def __str__(self) -> str:
         def span(ends: tuple[float, float]) -> str:
             return f"{ends[0]:.3g} to {ends[1]:.3g}"

@@ -1,6 +1,6 @@
 """What a dataset says about itself. The reader checks it against the rows and the streams."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from reelkit.errors import InputError
@@ -23,7 +23,7 @@ class Info:
     chunks_size: int = 1000
     total_episodes: int | None = None
     total_frames: int | None = None
-    splits: dict[str, str] = field(default_factory=dict)
+    splits: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ Splits = Mapping[str, Sequence[int]]  # the episode numbers in each split, risin
 _RANGE = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*")
 
 
-def read_splits(stated: Mapping[str, str], numbers: Sequence[int], faults: list[str]) -> Splits:
+def read_splits(stated: Mapping[str, object] | None, numbers: Sequence[int], faults: list[str]) -> Splits:
     """Return the episodes that exist in each stated split. With no split stated, all of them are for training."""
     splits: dict[str, Sequence[int]] = {}
-    for name, text in (stated or {TRAIN: ":"}).items():
-        match = _RANGE.fullmatch(text)
+    stated = stated or {TRAIN: ":"}
+    for name, text in stated.items():
+        match = _RANGE.fullmatch(str(text))
         if not match:
             faults.append(f'the split "{name}" in {INFO} is "{text}", not a range such as "0:6", so it is empty')
             splits[name] = []

@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 
 from dreamreel.locations import find_dataset
-from tests.factories import AWKWARD, contents, continuations, dataset, edit_rows, template, with_splits, write
+from tests.factories import (
+    AWKWARD,
+    contents,
+    continuations,
+    dataset,
+    edit_json,
+    edit_rows,
+    template,
+    with_splits,
+    write,
+)
 
 
 def advised(message, out):
@@ -68,3 +78,24 @@ def test_a_mix_without_a_safe_evaluation_split_points_to_the_held_out_episodes(t
     assert code == 0 and json.loads(printed)["eval_split"] == 0
     assert cli(*advised(message, tmp_path / "val"))[0] == 0
     assert contents(tmp_path / "val") == contents(real)[8:] and not find_dataset(tmp_path / "val").splits.get("train")
+
+
+def test_unfinished_episodes_are_named_wherever_they_go(toy, tmp_path, cli):
+    episodes = [replace(e, origin=replace(e.origin, finished=n > 0)) for n, e in enumerate(continuations(toy, 3))]
+    b1 = write(tmp_path / "b1", episodes)
+    assert "1 of 3 episodes are unfinished" in cli("stitch", b1, "--real", toy.location, "--out", tmp_path / "b3")[2]
+    assert "1 of 3 episodes are unfinished" in cli("mix", toy.location, tmp_path / "b3", "--out", tmp_path / "b4")[2]
+    assert json.loads(cli("inspect", tmp_path / "b3", "--json")[1])["unfinished_episodes"] == 1
+
+
+def test_a_missing_split_is_answered_with_those_that_exist(tmp_path, cli):
+    source = with_splits(dataset(tmp_path / "in"), train="0:2", test="2:3")
+    assert "choose from train, test" in cli("convert", source, "--split", "val", "--out", tmp_path / "out")[2]
+
+
+@pytest.mark.parametrize(("stated", "training"), [(None, 3), ({}, 3), ({"train": [0, 2]}, 0), ({"train": 0.8}, 0)])
+def test_splits_in_another_form_do_not_stop_a_dataset_from_opening(tmp_path, cli, stated, training):
+    source = dataset(tmp_path / "in")
+    edit_json(source / "meta/info.json", lambda info: info.update(splits=stated))
+    inspection = json.loads(cli("inspect", source, "--json")[1])
+    assert inspection["splits"] == {"train": training} and bool(inspection["faults"]) == (not training)

@@ -51,7 +51,7 @@ def test_only_real_episodes_are_selected_and_the_others_say_why_not(tmp_path, ca
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
-        ({"split": "tset"}, "did you mean test"),
+        ({"split": "tset"}, "choose from train, test"),
         ({"episodes": "6-7"}, '(?s)no episode .* is left.*"test" split: 6-7'),
         ({"episodes": "0-8"}, "no episode 8"),
         ({"episodes": "0:4"}, "as in 0-99,120"),
