@@ -74,12 +74,14 @@ def read_episode_numbers(location: str | Path) -> set[int]:
         text = store.read(key).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{location} is not UTF-8 text\n  save it as UTF-8, and {expected}") from None
+    if not text.strip():  # a command that failed to write the list leaves the same
+        raise InputError(f"{location} is empty\n  {expected}; to drop nothing, write [] in it")
     if text.lstrip().startswith("["):
         items = [(f"item {n}", str(item)) for n, item in enumerate(from_json(text, str(location)), 1)]
     else:
         items = [(f"line {n}", line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
     for place, item in items:
-        if not re.fullmatch(r"\d+(\.0*)?", item):  # pandas writes whole numbers as 2.0
+        if not re.fullmatch(r"\d+(\.0)?", item):  # pandas writes 2 as 2.0, while 2.000 may mean two thousand
             raise InputError(f"{place} of {location} is {item[:40]!r}, which is not an episode number\n  {expected}")
     if not items:
         say(f"{location} lists no episodes, so none is dropped")

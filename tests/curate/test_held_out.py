@@ -80,6 +80,8 @@ def test_a_drop_file_is_a_list_or_lines_however_it_was_saved(tmp_path, text):
     [
         (b"0\nx\n", "line 2"),
         (b"[0, 1.5]", "item 2"),
+        (b"2.000", "line 1"),
+        (b"\n", "is empty"),
         (b"[7]", "lacks: 7"),
         (b"0\n1\n2", "left"),
         (b"\xff\xfe0", "UTF-8"),

@@ -158,6 +158,12 @@ def test_a_public_repository_and_unsound_data_each_need_saying_so(hub, tmp_path)
     assert not hub.changes and push(dead, "lab/x", force=True, public=True)
 
 
+@pytest.mark.parametrize("source", ["/home/ada/real", "s3://ada-private/real"])
+def test_the_real_datasets_location_is_not_published(hub, tmp_path, source):
+    push(write(tmp_path / "local", [episode(0, 9, origin=Origin(True, source, "abc"))]), "lab/x")
+    assert b"ada" not in hub.commits[-1]["meta/dreamreel.json"] + hub.commits[-1]["README.md"]
+
+
 def test_no_path_and_no_bucket_name_is_published(hub, tmp_path, capsys):
     batch = {
         "kitchen": "k4",
