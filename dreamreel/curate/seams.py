@@ -66,10 +66,11 @@ def seam_finding(seams: Mapping[int, Seam]) -> Finding:
         return Finding("seam", "ok", "")
     state_jump = max(seam.state_jump for seam in torn.values())
     picture_jump = max(seam.picture_jump for seam in torn.values())
+    numbers = format_numbers(torn, max_ranges=None)  # all of them, for a drop file
     return Finding(
         "seam",
         "FAIL",
-        f"{len(torn)} of {len(seams)} episodes ({format_numbers(torn)}) tear away from their real prefix, by up to "
+        f"{len(torn)} of {len(seams)} episodes ({numbers}) tear away from their real prefix, by up to "
         f"{state_jump:.1f} standard deviations in state and {picture_jump:.0f} grey levels in the picture; "
         "check the real dataset, or leave them out with `convert --drop`",
     )

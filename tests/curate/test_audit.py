@@ -137,6 +137,9 @@ def test_one_tear_after_the_copied_first_frame_is_refused_and_stays_failed(toy, 
     b1 = write(tmp_path / "b1", rollouts)
     with pytest.raises(WorkError, match=r"seam: 1 of 12 episodes \(7\)"):
         stitch(b1, toy.location, tmp_path / "b3")
+    (tmp_path / "drop").write_text("7")
+    rest = convert(b1, tmp_path / "rest", drop=tmp_path / "drop")
+    assert stitch(rest, toy.location, tmp_path / "untorn").episodes == 11
     forced = stitch(b1, toy.location, tmp_path / "b3", force=True)
     assert forced.state_jump == pytest.approx(4, abs=0.01) if tear is torn_state else forced.picture_jump > 200
     with pytest.raises(WorkError, match="seam"):
