@@ -89,6 +89,12 @@ class Audit:
             say(f"{what} failed checks that are waived:{waived}")
         return asdict(self)
 
+    def say_unfinished(self) -> None:
+        """Say how many of the audited episodes are unfinished, if any are."""
+        for finding in self.findings:
+            if finding.check == "finished" and finding.verdict == "note":
+                say(finding.detail)
+
     def __str__(self) -> str:
         def span(ends: tuple[float, float]) -> str:
             return f"{ends[0]:.3g} to {ends[1]:.3g}"
@@ -114,6 +120,14 @@ def stored_findings(stored: Mapping[str, Any] | None, *verdicts: str) -> list[Fi
     """Return the findings with these verdicts, from the audit that is stored with a dataset."""
     findings = stored["findings"] if stored else []
     return [Finding(one["check"], one["verdict"], one["detail"]) for one in findings if one["verdict"] in verdicts]
+
+
+def judge_again(stored: Mapping[str, Any], waive: Sequence[str], what: str, force: bool) -> dict[str, Any]:
+    """Return a stored audit with more checks waived. It is refused if it still fails and is not forced."""
+    waived = list(dict.fromkeys([*stored.get("waived", ()), *waive]))
+    findings = stored_findings(stored, "ok", "note", "waived", "FAIL")
+    verdict = Audit(True, [], [], waived).adding(findings).enforce(what, force)
+    return verdict | {"dimensions": stored.get("dimensions", [])}
 
 
 def as_lines(findings: Iterable[Finding]) -> str:

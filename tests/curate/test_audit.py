@@ -137,6 +137,9 @@ def test_one_tear_after_the_copied_first_frame_is_refused_and_stays_failed(toy, 
     b1 = write(tmp_path / "b1", rollouts)
     with pytest.raises(WorkError, match=r"seam: 1 of 12 episodes \(7\)"):
         stitch(b1, toy.location, tmp_path / "b3")
+    (tmp_path / "drop").write_text("7")
+    rest = convert(b1, tmp_path / "rest", drop=tmp_path / "drop")
+    assert stitch(rest, toy.location, tmp_path / "untorn").episodes == 11
     forced = stitch(b1, toy.location, tmp_path / "b3", force=True)
     assert forced.state_jump == pytest.approx(4, abs=0.01) if tear is torn_state else forced.picture_jump > 200
     with pytest.raises(WorkError, match="seam"):
@@ -151,6 +154,22 @@ def test_swapped_cameras_are_refused_by_mix_and_stitch(toy, tmp_path):
         mix(swapped, b1, tmp_path / "out")
     with pytest.raises(WorkError, match=r"(?s)cameras are swapped.*seam"):
         stitch(b1, swapped, tmp_path / "out")
+
+
+@pytest.mark.parametrize("cameras", [1, 2])
+def test_real_video_that_is_not_the_one_continued_is_refused_by_mix(toy, tmp_path, cameras):
+    def written(name, episodes):
+        features = {key: value for key, value in toy.template.features.items() if key not in CAMERAS[cameras:]}
+        return write(tmp_path / name, episodes, like=replace(toy.template, features=features))
+
+    def black(one):
+        return replace(one, videos=dict.fromkeys(CAMERAS, Decoded(np.zeros((len(one), 64, 64, 3), np.uint8))))
+
+    real = find_dataset(written("real", toy.episodes))
+    b1 = written("b1", continuations(real))
+    with pytest.raises(WorkError, match="not the one that was continued"):
+        mix(written("black", map(black, toy.episodes)), b1, tmp_path / "out")
+    assert mix(real.location, b1, tmp_path / "out")
 
 
 def test_swapped_cameras_are_found_in_new_scenes_too(real):
