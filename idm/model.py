@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.ndimage import median_filter
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from idm.card import CARD, WEIGHTS, IdmCard, read_idm_card
@@ -139,7 +139,7 @@ class Idm(nn.Module):
         labels = np.tile([dimension.low for dimension in self.dimensions], (len(values), 1))
         labels[:, self.live] = (values * self.scale + self.centre).cpu().numpy()
         steady = list(self.card.steady)
-        labels[:, steady] = median_filter(labels[:, steady], (2 * MOMENT + 1, 1), mode="mirror")
+        labels[:, steady] = without_flicker(labels[:, steady])
         state, action = np.hsplit(labels, [len(self.card.schema.state)])
         if start_state is None:
             return Labels(state, action, uncertainty.cpu().numpy())
@@ -155,6 +155,13 @@ class Idm(nn.Module):
         action[:, steered] += (shift @ self.follows.cpu().numpy())[:, steered]
         scale = self.scale.cpu().numpy()[[self.live.index(d) for d in moving]]
         return Labels(state, action, uncertainty.cpu().numpy(), float(np.abs(error[moving] / scale).mean()))
+
+
+def without_flicker(values: Floats) -> Floats:
+    """Return the running median of [T, dimensions] over MOMENT frames on each side, mirrored at the ends."""
+    padded = np.pad(values, ((MOMENT, MOMENT), (0, 0)), mode="reflect")
+    medians: Floats = np.median(sliding_window_view(padded, 2 * MOMENT + 1, axis=0), axis=-1)
+    return medians
 
 
 def backbone(source: str | dict[str, Any]) -> Any:

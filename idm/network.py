@@ -41,6 +41,11 @@ class FrameReader(nn.Module):
         self.join = nn.Sequential(nn.Linear(views * features, 320), nn.SiLU())
         self.head = nn.Sequential(nn.Linear(320, 320), nn.SiLU(), nn.Linear(320, outputs))
 
+    @property
+    def pretrained(self) -> nn.Module | None:
+        """The part that learned elsewhere, if there is one."""
+        return self.backbone.model if isinstance(self.backbone, Dino) else None
+
     def forward(self, pixels: Tensor) -> Tensor:
         """[N, views, size, size, 3] from -1 to 1, to [N, outputs]."""
         maps = self.backbone(pixels.flatten(0, 1).permute(0, 3, 1, 2))

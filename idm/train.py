@@ -1,44 +1,19 @@
 """Training an IDM from a dataset's pictures, state and action, and nothing else."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
-import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
 
-from idm.augment import at_pace, degrade, reframe
-from idm.calibrate import calibrate
-from idm.card import IdmCard
-from idm.model import BATCH, MOMENT, Idm, backbone
+from idm.fit import Recipe, episodes_to_redraw, fit_idm, untrained_idm
+from idm.model import backbone
 from idm.redrawn import Redraw, redrawn_episodes, remove_redrawn
 from idm.split import Split
-from reelkit.episode import Episode, Frames, in_parts
+from reelkit.episode import Episode
 from reelkit.hub import download
 from reelkit.lerobot.reader import fingerprint
-from reelkit.motion import Motion
-from reelkit.parallel import ahead
-from reelkit.progress import track
-from reelkit.schema import Schema, of_kind
-from reelkit.shuffle import Shuffler
+from reelkit.schema import Schema
 from reelkit.store import Store
-from reelkit.training import Stage, barrier, fit, rank
-from reelkit.weights import mixed_precision
+from reelkit.training import barrier, rank
 
-CLIP = 48  # frames in each of the timeline's examples
-PLENTY = 100  # episodes
-ONE_LOOK_EACH = 300  # episodes; from so many on, the timeline sees each one as filmed, degraded or redrawn, not as all
-LOOKS = "filmed", "degraded", "redrawn"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    backbone: str  # "small", or a DINOv2 on the Hub or in a folder
-    size: int
-    steps: int  # for the frame reader; the timeline takes half as many
-    batch: int
-    seed: int
+__all__ = ["Recipe", "train_idm"]
 
 
 def train_idm(
@@ -50,173 +25,15 @@ def train_idm(
         name = recipe.backbone.removeprefix("hf://")
         on_hub = name != recipe.backbone
         pretrained = backbone(str(download(name, "model", only=["config.json", "*.safetensors"])) if on_hub else name)
-    motion = Motion(split.training, schema)
-    card = IdmCard(
-        schema=schema,
-        size=recipe.size,
-        backbone=pretrained.config.to_diff_dict() if pretrained else None,
-        absolute=tuple(motion.absolute.tolist()),
-        means=tuple(np.concatenate([np.hstack([e.state, e.action]) for e in split.training]).mean(axis=0).tolist()),
-        seen=tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)})),
-        steady=steady_dimensions(split.training, schema),
-    )
-    torch.manual_seed(recipe.seed)
-    idm = Idm(card, pretrained).to(device)
-    _standardise(idm, split.training)
-    idm.follows[motion.live] = torch.from_numpy(motion.follows).to(idm.follows)
+    seen = tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)}))
+    idm = untrained_idm(split.training, schema, recipe, pretrained, seen, device)
 
     redrawn: dict[int, Episode] = {}
     if redraw:
-        count = len(split.training)
-        wanted = {n: episode for n, episode in enumerate(split.training) if "redrawn" in _looks(n, count, LOOKS)}
-        redrawn = redrawn_episodes(wanted | dict(enumerate(split.calibration, count)), redraw, recipe.size, out)
-    held_out = {n - len(split.training): episode for n, episode in redrawn.items() if n >= len(split.training)}
-
-    stage = Stage("frames", recipe.steps, 3e-3, recipe.seed, pretrained, pretrained_rate=3e-5)
-    losses = {"frames": _train_reader(idm, split.training, stage, recipe.batch, out, redrawn)}
-    stage = Stage("timeline", -(-recipe.steps // 2), 3e-3, recipe.seed)
-    losses["timeline"] = _train_timeline(idm, _readings(idm, split.training, redrawn, recipe.seed), stage, out)
-    calibrate(idm.eval(), _readings(idm, split.calibration, held_out, recipe.seed))
+        redrawn = redrawn_episodes(episodes_to_redraw(split.training, split.calibration), redraw, recipe.size, out)
+    losses = fit_idm(idm, split.training, split.calibration, redrawn, recipe, out)
     barrier()
     if rank() == 0:
         idm.save(out)
         remove_redrawn(out)
     return losses
-
-
-def _looks(number: int, episodes: int, looks: Sequence[str]) -> Sequence[str]:
-    return looks if episodes < ONE_LOOK_EACH else [looks[number % len(looks)]]
-
-
-def steady_dimensions(episodes: Sequence[Episode], schema: Schema) -> tuple[int, ...]:
-    """The binary ones that hardly ever switch for just a moment."""
-    labels = [np.hstack([episode.state, episode.action]) for episode in episodes]
-
-    def holds(dimension: int) -> list[int]:
-        switches = ((np.flatnonzero(np.diff(one[:, dimension])) + 1, len(one)) for one in labels)
-        return [frames for at, end in switches for frames in np.diff([0, *at, end])]
-
-    return tuple(d for d in of_kind(schema.state + schema.action, "binary") if np.quantile(holds(d), 0.02) > MOMENT)
-
-
-def _standardise(idm: Idm, episodes: Sequence[Episode]) -> None:
-    values = torch.cat([idm.targets(episode) for episode in episodes])
-    low, high = (values.new_tensor([getattr(idm.dimensions[d], end) for d in idm.live]) for end in ("low", "high"))
-    idm.centre, idm.scale = values.mean(dim=0), values.std(dim=0, correction=0).maximum((high - low) / 100)
-    idm.centre[idm.stepwise] = 0  # no step stays no step at any gain or pace
-    idm.centre[idm.binary], idm.scale[idm.binary] = ((low + high) / 2)[idm.binary], ((high - low) / 2)[idm.binary]
-
-
-def _misfit(idm: Idm, values: Tensor, targets: Tensor) -> Tensor:
-    """For each value: nearly its absolute error, or for a binary one its cross-entropy."""
-    misfit = functional.smooth_l1_loss(values, targets, reduction="none", beta=0.03)
-    misfit[..., idm.binary] = 0.5 * functional.softplus(-3 * values * targets)[..., idm.binary]
-    return misfit
-
-
-def _surprise(log_expected: Tensor, error: Tensor) -> Tensor:
-    """Least when the expected error is the mean of the real one."""
-    return 0.02 * (error.detach() * (-log_expected).exp() + log_expected + 4)
-
-
-def _train_reader(
-    idm: Idm, episodes: Sequence[Episode], stage: Stage, batch: int, out: Store, redrawn: Mapping[int, Episode]
-) -> list[float]:
-    # A few episodes can be told apart by where things stand, and would be learned by heart. Those get every look.
-    scarcity = max(0.0, 1 - len(episodes) / PLENTY) ** 2
-    if redrawn and scarcity:
-        episodes = [one for n, episode in enumerate(episodes) for one in (episode, episode, redrawn[n])]
-    elif redrawn:
-        episodes = [redrawn[n] if LOOKS[n % len(LOOKS)] == "redrawn" else one for n, one in enumerate(episodes)]
-    shuffler = Shuffler(episodes, idm.pictures, stage.steps, batch, stage.seed + rank())
-    targets = torch.cat([idm.targets(episode) for episode in episodes])
-    # One frame cannot show a step, but two frames show the sum of the steps between them. Learning a position
-    # with those differences makes errors cancel along a video, where errors in single steps would add up.
-    steps = targets[:, idm.stepwise].double()
-    travelled = (steps.cumsum(dim=0) - steps) / idm.card.schema.fps
-    weights = torch.ones_like(targets[0])
-    weights[idm.stepwise] = 0.2
-
-    def loss(step: int, rng: np.random.Generator) -> Tensor:
-        pool = shuffler.pool(step)
-        first = rng.integers(len(pool.rows), size=batch // 2)
-        episode = np.searchsorted(shuffler.starts, pool.rows[first], side="right")
-        second = rng.integers(*np.searchsorted(pool.rows, shuffler.starts[[episode - 1, episode]]))
-        chosen = np.concatenate([first, second])
-        rows, pixels = torch.from_numpy(pool.rows[chosen]), idm.pixels(pool.pictures[chosen])
-        pixels = reframe(pixels, scarcity) if scarcity else pixels
-        pixels[::3] = degrade(pixels[::3])
-        with mixed_precision(pixels.device):
-            readings = idm.reader(pixels)
-        values, position, log_error = readings.split([len(idm.live), len(idm.stepwise), 1], dim=1)
-        misfit = _misfit(idm, values, targets[rows])
-        apart = functional.smooth_l1_loss(
-            torch.sub(*position.chunk(2)), torch.sub(*travelled[rows].chunk(2)).float(), reduction="none", beta=0.03
-        )
-        fitted = ((misfit * weights).sum(dim=1).mean() + apart.sum(dim=1).mean()) / len(idm.live)
-        return fitted + _surprise(log_error[:, 0], misfit[:, idm.direct].mean(dim=1)).mean()
-
-    return fit(idm.reader, loss, stage, out)
-
-
-def _readings(
-    idm: Idm, episodes: Sequence[Episode], redrawn: Mapping[int, Episode], seed: int
-) -> list[tuple[Tensor, Tensor]]:
-    """Readings and targets of whole episodes: as filmed, degraded, and redrawn. Many episodes get one look each."""
-    looks = LOOKS if redrawn else LOOKS[:2]
-
-    def decode(number: int) -> dict[str, Frames]:
-        shown = {
-            look: redrawn[number] if look == "redrawn" else episodes[number]
-            for look in _looks(number, len(episodes), looks)
-        }
-        decoded = {
-            one: np.concatenate([idm.pictures(part) for part in in_parts(one.videos)]) for one in set(shown.values())
-        }
-        return {look: decoded[episode] for look, episode in shown.items()}
-
-    found: list[tuple[Tensor, Tensor]] = []
-    for episode, seen in zip(track(episodes, "reading episodes"), ahead(decode, range(len(episodes))), strict=True):
-        for look, pictures in seen.items():
-            readings = []
-            for start in range(0, len(pictures), BATCH):
-                torch.manual_seed(seed + len(found))
-                pixels = idm.pixels(pictures[start : start + BATCH])
-                with torch.no_grad():
-                    readings.append(idm.reader(degrade(pixels, whole=True) if look == "degraded" else pixels))
-            found.append((torch.cat(readings), idm.targets(episode)))
-    return found
-
-
-def _train_timeline(idm: Idm, examples: list[tuple[Tensor, Tensor]], stage: Stage, out: Store) -> list[float]:
-    readings, targets = (torch.cat(parts) for parts in zip(*examples, strict=True))
-    lengths = np.array([len(one) for one, _ in examples])
-    firsts, batch = np.cumsum(lengths) - lengths, 64
-    idm.timeline.change_scale = torch.cat([one.diff(dim=0) for one, _ in examples]).std(dim=0) + 1e-4
-    steps = targets[:, idm.stepwise].double()
-    travelled = functional.pad(steps.cumsum(dim=0), (0, 0, 1, 0))
-
-    def loss(step: int, rng: np.random.Generator) -> Tensor:
-        # At other paces too, or the net would learn how fast robots usually move instead of looking.
-        pace = np.where(rng.random(batch) < 0.5, 1, np.exp(rng.uniform(-0.5, 0.4, batch)))[:, None]
-        chosen = rng.choice(len(lengths), batch, p=lengths / lengths.sum())[:, None]
-        start = np.maximum(rng.integers(-CLIP // 4, lengths[chosen]), 0)
-        frames = start + pace * np.arange(CLIP + 1)
-        present: Tensor = readings.new_tensor(frames[:, :-1, None] <= lengths[chosen, None] - 1)
-        at, upto = (
-            torch.from_numpy(firsts[chosen] + np.minimum(frames, lengths[chosen] - last)).to(readings.device)
-            for last in (1, 0)
-        )
-        wanted = at_pace(targets, at[:, :-1])
-        wanted[..., idm.binary] = targets[at[:, :-1].round().long()][..., idm.binary]
-        wanted[..., idm.stepwise] = at_pace(travelled, upto).diff(dim=1).float()
-
-        values, log_error = idm(at_pace(readings, at[:, :-1]), present)
-        misfit: Tensor = _misfit(idm, values, wanted) * present
-        drift: Tensor = ((values - wanted)[..., idm.stepwise] * present).cumsum(
-            dim=1
-        ).abs() * present  # what replay feels
-        surprise = _surprise(log_error, misfit.mean(dim=2)) * present[..., 0]
-        return (misfit.sum() + 0.3 * drift.sum()) / (present.sum() * len(idm.live)) + surprise.mean()
-
-    return fit(idm.timeline, loss, stage, out)

@@ -4,14 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import median_filter
 
 from dreamreel.config import IdmConfig
 from dreamreel.locations import find_card, find_dataset, find_idm
 from dreamreel.scoring import evaluate_idm
 from dreamreel.training import redraw_through, train_idm
 from idm.augment import reframe
-from idm.model import BATCH, Idm
-from idm.train import steady_dimensions
+from idm.fit import steady_dimensions
+from idm.model import BATCH, Idm, without_flicker
 from reelkit import shuffle, training
 from reelkit.episode import in_parts
 from reelkit.errors import InputError
@@ -104,6 +105,12 @@ def test_a_gripper_flickers_only_if_the_real_one_does(config, shipped, monkeypat
     monkeypatch.setattr(shipped, "standardised", lambda _: (values, torch.ones(20)))
     monkeypatch.setattr(shipped, "read", lambda _: None)
     assert shipped.label([]).action[:, 6].tolist() == [-1] * 12 + [1] * 8
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (2, 2), (3, 2), (40, 3), (40, 0)])
+def test_flicker_is_removed_by_a_median_of_five_frames(shape):
+    values = np.random.default_rng(0).normal(size=shape)
+    assert np.array_equal(without_flicker(values), median_filter(values, (5, 1), mode="mirror"))
 
 
 def test_both_frames_of_a_pair_are_reframed_alike():
