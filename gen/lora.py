@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gen.card import CARD, Card
+from gen.checkpoint import FineTune
 from gen.cosmos import embed_and_place
 from gen.model import to_pixels
 from gen.network import Network
@@ -27,6 +28,15 @@ from reelkit.weights import mixed_precision
 
 LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2"]  # those that NVIDIA's recipe tunes
 HELD_OUT_CLIPS = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    batch: int  # clips
+    lora_rank: int
+    rate: float  # the learning rate
+    seed: int
 
 
 def objective(card: Card) -> Objective:
@@ -59,14 +69,27 @@ def train_lora(
     device: torch.device,
 ) -> dict[str, list[float]]:
     """`card` is the base, fitted to the dataset. Returns the losses: of each step, and held out, before and after."""
+    pipeline, tunes = load_pipeline(card, precision(card, device))
+    return tune_pipeline(card, pipeline, episodes, out, Recipe(steps, batch, lora_rank, rate, seed), device, tunes)
+
+
+def tune_pipeline(
+    card: Card,
+    pipeline: Any,
+    episodes: Sequence[Episode],
+    out: Store,
+    recipe: Recipe,
+    device: torch.device,
+    tunes: Sequence[FineTune] = (),
+) -> dict[str, list[float]]:
+    """Like `train_lora`, for a pipeline that is loaded already."""
     from peft import get_peft_model_state_dict
 
-    pipeline, tunes = load_pipeline(card, precision(card, device))
     texts = embed_and_place(pipeline, tunes, ["", *(card.prompt(episode.task) for episode in episodes)], device)
     transformer = pipeline.transformer
     codec = WanCodec(pipeline.vae.to(device))
-    torch.manual_seed(seed)
-    network = with_lora(transformer, card, lora_rank)
+    torch.manual_seed(recipe.seed)
+    network = with_lora(transformer, card, recipe.lora_rank)
 
     def latents(episode: int, start: int) -> Tensor:
         """Each clip is encoded once, by whichever process first draws it."""
@@ -90,30 +113,31 @@ def train_lora(
 
     @torch.no_grad()
     def held_out_loss() -> float:
-        torch.manual_seed(seed)
+        torch.manual_seed(recipe.seed)
         chosen = np.linspace(0, len(held_out) - 1, HELD_OUT_CLIPS).astype(int)
         return float(np.mean([loss_on([held_out[n]], [True]).item() for n in chosen]))
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        chosen = [training[n] for n in rng.integers(len(training), size=batch)]
-        return loss_on(chosen, (rng.random(batch) > PROMPT_DROPOUT).tolist())
+        chosen = [training[n] for n in rng.integers(len(training), size=recipe.batch)]
+        return loss_on(chosen, (rng.random(recipe.batch) > PROMPT_DROPOUT).tolist())
 
     @torch.enable_grad()
     def warm_up() -> None:
-        torch.autograd.backward(loss(0, np.random.default_rng(seed)))
+        torch.autograd.backward(loss(0, np.random.default_rng(recipe.seed)))
         with torch.no_grad():
             loss_on(held_out[:1], [True])
 
     if device.type == "cuda":
         network.compile(warm_up)
     before = held_out_loss()
-    losses = fit(transformer, loss, Stage("lora", steps, rate, seed, transformer, pretrained_rate=rate), out)
+    stage = Stage("lora", recipe.steps, recipe.rate, recipe.seed, transformer, pretrained_rate=recipe.rate)
+    losses = fit(transformer, loss, stage, out)
     after = held_out_loss()
 
     if rank() == 0:
         say(f"held-out loss: {before:.4f} before, {after:.4f} after")
         tensors = {f"base_model.model.{name}": v.cpu() for name, v in get_peft_model_state_dict(transformer).items()}
-        config = {"peft_type": "LORA", "r": lora_rank, "lora_alpha": lora_rank, "target_modules": LAYERS}
+        config = {"peft_type": "LORA", "r": recipe.lora_rank, "lora_alpha": recipe.lora_rank, "target_modules": LAYERS}
         out.write(f"adapter/{ADAPTER_WEIGHTS}", safetensors.torch.save(tensors))
         out.write(f"adapter/{ADAPTER_CONFIG}", to_json(config, indent=2))
         out.write(CARD, replace(card, adapter="adapter").to_yaml())

@@ -55,12 +55,16 @@ class LatentModel:
 
     @torch.no_grad()
     def generate(self, context: Frames, prompt: str, seed: int) -> Frames:
+        return to_frames(self.codec.decode(self.latents(context, prompt, seed)))
+
+    @torch.no_grad()
+    def latents(self, context: Frames, prompt: str, seed: int) -> Tensor:
+        """Return a chunk before it is decoded, [1, C, T, h, w]."""
         # The codec is causal, so the context needs no padding to a whole chunk.
         known = self.codec.encode(to_pixels(context, self.network.device))
         noise = draw_noise(self.card, known.shape[1], known.shape[3:], seed).to(known.device)
         prompts = self.network.read(torch.cat([self.texts[prompt], self.negative]))
-        latents = sample(self.network, self.solver, known, noise, prompts, self.card.guidance)
-        return to_frames(self.codec.decode(latents))
+        return sample(self.network, self.solver, known, noise, prompts, self.card.guidance)
 
     @torch.no_grad()
     def compile(self, unguided_too: bool) -> None:

@@ -6,6 +6,7 @@ chunk, the rotary tables once for all, and the first self-attention once for bot
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,8 @@ class Network:
         self.transformer, self.predicts_clean, self.recompute = transformer, predicts_clean, recompute
         self.device, self.dtype = transformer.device, transformer.dtype
         self.context_time = context_time
+        # A GPU's fastest kernels take no bias, and gain little from it.
+        self.folds_padding = self.device.type == "cpu" and self.dtype == torch.float32
         self.block: Callable[..., Tensor] = _block
         self._rotations: dict[torch.Size, tuple[Tensor, Tensor]] = {}
 
@@ -68,9 +71,8 @@ class Network:
     def read(self, text: Tensor) -> Prompts:
         """From embeddings that Predict2.5's projection has already narrowed, [prompts, tokens, width]."""
         text, bias = text.to(self.device, self.dtype), None
-        if self.device.type == "cpu" and self.dtype == torch.float32:
+        if self.folds_padding:
             # T5's padding is zeros, unmasked: n such tokens weigh as much as one whose score is raised by log n.
-            # A GPU's fastest kernels take no bias, and gain little from it.
             used = int(text.any(dim=-1).any(dim=0).flip(0).cumsum(0).count_nonzero())
             if (padding := text.shape[1] - used) > 1:
                 text, bias = text[:, : used + 1], torch.tensor([[0.0] * used + [math.log(padding)]])
@@ -100,10 +102,10 @@ class Network:
         shared, clock = (part.unflatten(0, (-1, frames, 1)) for part in net.time_embed(x, times.flatten()))
         clock = functional.silu(clock)
 
-        with sdpa_kernel(_KERNELS, set_priority=True):
+        with _fastest_attention():
             for block, key, value in zip(net.transformer_blocks, prompts.keys, prompts.values, strict=True):
                 inputs = block, x, clock, shared, *self._rotation(latents), key, value, prompts.bias
-                x = checkpoint(self.block, *inputs, use_reentrant=False) if self.recompute else self.block(*inputs)
+                x = _checkpointed(self.block, *inputs) if self.recompute else self.block(*inputs)
 
         out: Tensor = net.proj_out(_modulated(net.norm_out, x, clock, shared[..., : 2 * x.shape[-1]])[0])
         out = out.reshape(len(x), *patches.shape[1:4], *net.config.patch_size[1:], -1)
@@ -116,6 +118,18 @@ class Network:
             half = sin.shape[-1] // 2
             self._rotations[size] = cos, torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
         return self._rotations[size]
+
+
+def _fastest_attention() -> AbstractContextManager[object]:
+    return sdpa_kernel(_KERNELS, set_priority=True)
+
+
+def _checkpointed(block: Callable[..., Tensor], *inputs: object) -> Tensor:
+    """The backward pass runs the block again, and must choose the same kernel: each saves other tensors."""
+    x: Tensor = checkpoint(
+        block, *inputs, use_reentrant=False, context_fn=lambda: (nullcontext(), _fastest_attention())
+    )
+    return x
 
 
 def _block(

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from PIL import Image
+from torch import Tensor
 
 from gen.card import Card
 from gen.model import draw_noise, through_codec, to_frames
@@ -18,8 +19,27 @@ class StockModel:
 
     @torch.no_grad()
     def generate(self, context: Frames, prompt: str, seed: int) -> Frames:
-        card, vae, known = self.card, self.pipeline.vae.config, 1 + len(context) // 4
-        options: dict[str, object] = {
+        if self.card.family != "cosmos3":
+            # Latents, because these two pipelines truncate pixels instead of rounding them.
+            return to_frames(self.codec.decode(self.latents(context, prompt, seed)))
+        options = self._options(context, prompt, seed)
+        known = tuple(range(1 + len(context) // 4))
+        options |= {"condition_frame_indexes_vision": known, "condition_video_keep": "last"}
+        video = self.pipeline(**options, fps=self.card.fps or 24, output_type="pt").video
+        return to_frames(video.permute(0, 2, 3, 1).float() * 2 - 1)
+
+    @torch.no_grad()
+    def latents(self, context: Frames, prompt: str, seed: int) -> Tensor:
+        """Return a chunk of Predict2 or Predict2.5 before it is decoded, [1, C, T, h, w]."""
+        card = self.card
+        options = self._options(context, prompt, seed) | self._conditioning(1 + len(context) // 4)
+        noise = draw_noise(card, self.pipeline.vae.config.z_dim, (card.height // 8, card.width // 8), seed)
+        latents: Tensor = self.pipeline(**options, latents=noise, output_type="latent").frames
+        return latents
+
+    def _options(self, context: Frames, prompt: str, seed: int) -> dict[str, object]:
+        card = self.card
+        return {
             "prompt": prompt,
             "negative_prompt": card.negative_prompt,
             "video": [Image.fromarray(frame) for frame in context],  # as an array, uint8 would not be rescaled
@@ -30,16 +50,6 @@ class StockModel:
             "guidance_scale": card.guidance,
             "generator": torch.Generator().manual_seed(seed),
         }
-        if card.family == "cosmos3":
-            options |= {"condition_frame_indexes_vision": tuple(range(known)), "condition_video_keep": "last"}
-            video = self.pipeline(**options, fps=card.fps or 24, output_type="pt").video
-            pixels = video.permute(0, 2, 3, 1).float() * 2 - 1
-        else:
-            options |= self._conditioning(known)
-            noise = draw_noise(card, vae.z_dim, (card.height // 8, card.width // 8), seed)
-            # Latents, because these two pipelines truncate pixels instead of rounding them.
-            pixels = self.codec.decode(self.pipeline(**options, latents=noise, output_type="latent").frames)
-        return to_frames(pixels)
 
     def _conditioning(self, context_latents: int) -> dict[str, object]:
         time = self.card.context_time

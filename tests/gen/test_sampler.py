@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.nn.attention import SDPBackend
 
 from benchmarks import random_cosmos
 from benchmarks.sampler import forwards
 from gen.chain import NotFiniteError, next_chunk
 from gen.cosmos import from_pipeline
 from gen.load import enough_memory
+from gen.lora import objective, with_lora
 from gen.model import draw_noise, to_frames, to_pixels
 from gen.network import Network
 from gen.sampler import Karras, fast, sample
@@ -28,13 +30,6 @@ def made(family, dtype=torch.float32, device=CPU):
 def ours(family, dtype=torch.float32, sampler="exact"):
     card = random_cosmos.card(family, negative_prompt="ugly")
     return from_pipeline(card, made(family, dtype), sampler, [PROMPT, "forbidden"], CPU)
-
-
-@torch.no_grad()
-def our_latents(model, context, seed):
-    known, prompts = model.codec.encode(to_pixels(context, CPU)), torch.cat([model.texts[PROMPT], model.negative])
-    noise = draw_noise(model.card, 16, (4, 4), seed)
-    return sample(model.network, model.solver, known, noise, model.network.read(prompts), model.card.guidance)
 
 
 def stock_latents(pipeline, card, context, seed, **stated):
@@ -66,8 +61,8 @@ def test_three_chained_chunks_equal_the_stock_pipelines(family, context):
     stock, tail, mine, theirs = StockModel(model.card, made(family), CPU), START[-context:], [], []
     for seed in range(3):
         exact = stock_latents(pipeline, model.card, tail, seed)
-        assert (our_latents(model, tail, seed) - exact).norm() / exact.norm() < 2e-5
-        mine.append((our_latents(rough, tail, seed) - exact).norm())
+        assert (model.latents(tail, PROMPT, seed) - exact).norm() / exact.norm() < 2e-5
+        mine.append((rough.latents(tail, PROMPT, seed) - exact).norm())
         theirs.append((stock_latents(rough_pipeline, model.card, tail, seed) - exact).norm())
         chunk = next_chunk(model, tail, PROMPT, seed, context, None)
         assert np.abs(chunk.frames.astype(int) - next_chunk(stock, tail, PROMPT, seed, context, None).frames).max() <= 1
@@ -151,7 +146,7 @@ def test_a_seed_alone_decides_the_frames():
 def test_a_little_guidance_is_a_little_and_not_a_jump():
     model = ours("predict2")
     none, little, full = (
-        our_latents(replace(model, card=replace(model.card, guidance=g)), START, 0) for g in (0, 0.01, 1)
+        replace(model, card=replace(model.card, guidance=g)).latents(START, PROMPT, 0) for g in (0, 0.01, 1)
     )
     assert 0 < (little - none).norm() < (full - none).norm() / 20
 
@@ -168,7 +163,7 @@ def test_context_frames_carry_the_timestep_that_the_card_states(context_time):
     model, stock = from_pipeline(card, made("predict2.5"), "exact", [PROMPT], CPU), made("predict2.5")
     stated = {"conditional_frame_timestep": -1 if context_time == "current" else context_time}
     expected, usual = stock_latents(stock, card, START, 0, **stated), stock_latents(stock, card, START, 0)
-    assert (our_latents(model, START, 0) - expected).norm() < (usual - expected).norm() / 50
+    assert (model.latents(START, PROMPT, 0) - expected).norm() < (usual - expected).norm() / 50
     through_stock = StockModel(card, stock, CPU).generate(START, PROMPT, 0)
     assert np.abs(model.generate(START, PROMPT, 0).astype(int) - through_stock).max() <= 1
 
@@ -199,6 +194,20 @@ def test_without_a_compiler_the_model_runs_eagerly_and_says_so_in_one_line(monke
     assert np.array_equal(model.generate(START[-1:], PROMPT, 0), expected)
     (line,) = capsys.readouterr().err.splitlines()
     assert "without torch.compile" in line and "gcc" in line
+
+
+def test_gradient_checkpointing_recomputes_with_the_attention_kernel_of_the_forward_pass(monkeypatch):
+    def gradients(recompute):
+        network = with_lora(made("predict2").transformer, card, lora_rank=2)
+        network.recompute = recompute
+        with torch.enable_grad():
+            objective(card).loss(network, torch.randn(1, 16, 4, 4, 4), torch.randn(1, 5, 32)).backward()
+        return torch.cat([weight.grad.flatten() for weight in network.transformer.parameters() if weight.requires_grad])
+
+    card = random_cosmos.card("predict2")
+    monkeypatch.setattr("gen.network._KERNELS", [SDPBackend.MATH])  # not torch's own choice, as cuDNN may not be
+    expected = gradients(recompute=False)
+    assert expected.any() and torch.allclose(gradients(recompute=True), expected)
 
 
 def test_fast_makes_under_half_the_forwards_and_second_order_earns_its_place():
