@@ -10,7 +10,7 @@ export RAY_USAGE_STATS_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
 export PATH := $(BIN):$(PATH)
 
-.PHONY: help install demo test lint integration conformance bench weights
+.PHONY: help install demo test lint integration conformance bench gpu weights
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -49,6 +49,9 @@ conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads
 bench: $(INSTALLED) $(TOOLS)/lerobot/installed ## every benchmark in docs/performance.md
 	for name in sampler fast idm idm_scale rollouts drift policy_gain datasets page commands scale; do \
 	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+gpu: ## the checks in docs/gpu.md; this one installs nothing
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu
 
 WORK := models/sandbox
 weights: $(INSTALLED) ## train the shipped weights again; about two CPU hours

@@ -1,14 +1,17 @@
 """Cosmos pipelines with random weights, from tiny to real size. Nothing is downloaded."""
 
 import re
+from types import SimpleNamespace
+from typing import Any
 
 import diffusers
 import torch
 import transformers
+from diffusers.models.transformers import transformer_cosmos
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from gen.card import Card
-from gen.pipeline import PIPELINES, GuardedByTheChain
+from gen.pipeline import KARRAS_SIGMAS, PIPELINES, GuardedByTheChain
 
 TINY = {"num_attention_heads": 2, "attention_head_dim": 16, "num_layers": 2, "text_embed_dim": 32, "adaln_lora_dim": 4}
 SMALL = TINY | {"num_attention_heads": 4, "attention_head_dim": 32, "num_layers": 4, "adaln_lora_dim": 16}
@@ -82,7 +85,30 @@ def vae(real=False):
     return model
 
 
+def _stand_in_for_torchvision() -> None:
+    """Without torchvision, give diffusers' transformer the one function of it that it calls, on the padding mask."""
+
+    def resize(mask: torch.Tensor, size: list[int], interpolation: str) -> torch.Tensor:
+        return torch.nn.functional.interpolate(mask, size, mode=interpolation)
+
+    if not hasattr(transformer_cosmos, "transforms"):
+        transformer_cosmos.transforms = SimpleNamespace(
+            functional=SimpleNamespace(resize=resize), InterpolationMode=SimpleNamespace(NEAREST="nearest")
+        )
+
+
+def stock_forward(
+    model: Any, latents: torch.Tensor, times: torch.Tensor, given: torch.Tensor, text: torch.Tensor
+) -> torch.Tensor:
+    """Call diffusers' transformer with the latents, times and context mask that `gen.network.Network` takes."""
+    latents = latents.to(model.dtype)
+    mask = given[:, None, :, None, None].expand_as(latents[:, :1]).to(model.dtype)
+    masks = {"condition_mask": mask, "padding_mask": torch.zeros_like(mask[:, :, 0])}
+    return model(latents, times[:, None, :, None, None], text, **masks).sample.float()
+
+
 def transformer(family, size):
+    _stand_in_for_torchvision()
     narrowed = {
         "use_crossattn_projection": True,
         "crossattn_proj_in_channels": 32,
@@ -98,11 +124,16 @@ def transformer(family, size):
     )
 
 
+def _unipc(**settings: object) -> Any:
+    with torch.device("cpu"):  # it hands its tables to numpy, wherever the weights are built
+        return diffusers.UniPCMultistepScheduler(use_flow_sigmas=True, prediction_type="flow_prediction", **settings)
+
+
 def pipeline(family, size=TINY):
     """The text encoder is always tiny: it runs once for a prompt, and takes under 0.1 s at real size."""
     torch.manual_seed(0)
-    parts = {"vae": vae(real=size is REAL_2B), "safety_checker": GuardedByTheChain()}
-    flow = {"use_flow_sigmas": True, "prediction_type": "flow_prediction"}
+    is_real_width = size["attention_head_dim"] == REAL_2B["attention_head_dim"]
+    parts = {"vae": vae(real=is_real_width), "safety_checker": GuardedByTheChain()}
     if family == "predict2":
         t5 = transformers.T5Config(
             vocab_size=259, d_model=size["text_embed_dim"], d_kv=8, d_ff=32, num_layers=1, num_heads=2
@@ -124,9 +155,7 @@ def pipeline(family, size=TINY):
             text_encoder=transformers.Qwen2_5_VLForConditionalGeneration(qwen).eval(),
             tokenizer=tokenizer(),
             transformer=transformer(family, size),
-            scheduler=diffusers.UniPCMultistepScheduler(
-                use_karras_sigmas=True, sigma_max=200.0, sigma_min=0.01, **flow
-            ),
+            scheduler=_unipc(use_karras_sigmas=True, **KARRAS_SIGMAS),
             **parts,
         )
     else:
@@ -138,7 +167,7 @@ def pipeline(family, size=TINY):
                 **shape, patch_latent_dim=64, rope_axes_dim=[4, 2, 2], vocab_size=259
             ),
             text_tokenizer=tokenizer(),
-            scheduler=diffusers.UniPCMultistepScheduler(flow_shift=10.0, **flow),
+            scheduler=_unipc(flow_shift=10.0),
             **parts,
         )
     made.set_progress_bar_config(disable=True)
@@ -155,6 +184,13 @@ def cast(pipeline, device, dtype):
         if part := getattr(pipeline, name, None):
             torch.nn.Module.to(part, device, dtype)
     return pipeline
+
+
+def pipeline_on(family: str, size: dict[str, int], device: torch.device, dtype: torch.dtype) -> Any:
+    """Draw the weights on the device itself, which at real size is much faster than on the CPU."""
+    with device:
+        made = pipeline(family, size)
+    return cast(made, device, dtype)
 
 
 def save(pipeline, folder, **settings):

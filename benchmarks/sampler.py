@@ -6,175 +6,269 @@ in fp32 on a CPU. No row runs a real guardrail.
 
 import argparse
 import json
-import math
-import time
+from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import random_cosmos
+from benchmarks.gpu import Figures, require
+from benchmarks.gpu.instruments import counting_eager_blocks, describe, peak_gpu_gb, timed, working_device
+from benchmarks.gpu.workload import NEGATIVE_PROMPT, PROMPT, REAL, Workload
 from gen.cosmos import from_pipeline
+from gen.model import LatentModel
 from gen.network import Network
-from gen.sampler import Karras, fast
+from gen.sampler import Karras, Solver, fast
+from gen.wan import WanCodec
+from reelkit.hardware import GB
 from reelkit.text import text_table
-from reelkit.weights import default_device
 
-PROMPT = "The robot arm is performing a task. Close the left drawer."
-# Letters are tokens here, so this is as many tokens as the default negative prompt is for T5.
-NEGATIVE = "An ugly, static, blurred and grainy video. " * 3
-FRAMES, STEPS = 93, 35
-DEVICE = default_device()
-ON_GPU = DEVICE.type == "cuda"
-DTYPE = torch.bfloat16 if ON_GPU else torch.float32
+FAMILIES = "predict2", "predict2.5"
+STEPS = 35
+FEW_STEPS = 10  # at which stock makes as many forwards as `fast`
+GPU_ROUNDS = 2
+CPU_ROUNDS = 3
+TEXT_TOKENS = 512
+TERA = 1e12
+SMALL = Workload(random_cosmos.SMALL, width=64, height=64, frames=93, dtype=torch.float32)
+# Tight tiling keeps 59% of the tokens at real size, and 56% at the small one.
+REAL_TIGHT = replace(REAL, height=256)
+SMALL_TIGHT = replace(SMALL, width=48, height=48)
+WARM_UP_SOLVER = Karras(3, guide_above=10)  # one step with guidance and one without, which compile separately
+WARM_UP_STEPS = 1
 
 
-def forwards(solver):
-    """How many times the network runs under one prompt."""
+@dataclass(frozen=True)
+class Contender:
+    """One row of the table."""
+
+    steps: int | None  # None for `fast`, which has levels of its own
+    forwards: int
+    teraflops: float  # of one forward
+    is_compiled: bool
+    run: Callable[[], object]
+    warm_up: Callable[[], object]
+
+
+def forwards(solver: Solver) -> int:
+    """Return how many times the network runs under one prompt."""
     guided = []
-    solver(lambda x, t, guide: guided.append(guide) or x, torch.zeros(1, 1, 1))
+
+    def denoise(x: Tensor, t: float, guide: bool) -> Tensor:
+        guided.append(guide)
+        return x
+
+    solver(denoise, torch.zeros(1, 1, 1))
     return len(guided) + sum(guided)
 
 
-def teraflops(size, width, height):
-    """Of one forward, counted on meta tensors: the stock module's, and each branch of ours."""
-    with torch.device("meta"), torch.no_grad():
-        transformer = random_cosmos.transformer("predict2", size).bfloat16()
-        latents = torch.zeros(1, 16, 1 + FRAMES // 4, height // 8, width // 8, dtype=torch.bfloat16)
-        times, text = torch.zeros(latents.shape[2]), latents.new_zeros(2, 512, size["text_embed_dim"])
-        with FlopCounterMode(display=False) as stock:
-            masks = {"condition_mask": latents[:, :1], "padding_mask": latents[:, :1, 0]}
-            transformer(latents, times.view(1, 1, -1, 1, 1), text[:1], **masks)
-        network = Network(transformer)
-        prompts = network.read(text)
-        with FlopCounterMode(display=False) as ours:
-            network(latents, times[None], times[None] > 0, prompts)
-    return stock.get_total_flops() / 1e12, ours.get_total_flops() / 2e12
+@torch.no_grad()
+def teraflops(workload: Workload) -> tuple[float, float]:
+    """Return the work of one forward, counted on meta tensors: the stock module's, and each branch of ours."""
+    meta = torch.device("meta")
+    inputs = workload.network_inputs(meta)
+    with meta:
+        transformer = random_cosmos.transformer("predict2", workload.size).bfloat16()
+        texts = torch.zeros(2, TEXT_TOKENS, workload.size["text_embed_dim"], dtype=torch.bfloat16)
+    with FlopCounterMode(display=False) as stock:
+        random_cosmos.stock_forward(transformer, *inputs, texts[:1])
+    network = Network(transformer)
+    prompts = network.read(texts)
+    with FlopCounterMode(display=False) as ours:
+        network(*inputs, prompts)
+    return stock.get_total_flops() / TERA, ours.get_total_flops() / len(texts) / TERA
 
 
-def timed(work):
-    """Seconds, and peak GB on a GPU."""
-    if ON_GPU:
-        torch.cuda.synchronize()
-        torch.cuda.reset_peak_memory_stats()
-    started = time.perf_counter()
-    work()
-    if ON_GPU:
-        torch.cuda.synchronize()
-    return time.perf_counter() - started, torch.cuda.max_memory_allocated() / 1e9 if ON_GPU else None
-
-
-def peak_on_cpu(work):
-    """GB of tensors alive at once, beyond the weights."""
+def peak_cpu_gb(work: Callable[[], object]) -> float:
+    """Return the most memory in tensors alive at once, beyond the weights."""
     with torch.profiler.profile(profile_memory=True) as profile:
         work()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    return float(np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max()) / 1e9
+    return float(np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max()) / GB
 
 
-def ceiling():
-    """TFLOP/s of one large matrix product."""
-    side = 8192 if ON_GPU else 1024
-    matrix = torch.randn(side, side, device=DEVICE, dtype=DTYPE)
-    return 2 * side**3 * 10 / min(timed(lambda: [matrix @ matrix for _ in range(10)])[0] for _ in range(3)) / 1e12
+def ceiling_tflops(device: torch.device, dtype: torch.dtype) -> float:
+    """Return the speed of one large matrix product."""
+    side, products = 8192 if device.type == "cuda" else 1024, 10
+    matrix = torch.randn(side, side, device=device, dtype=dtype)
+    seconds = min(timed(lambda: [matrix @ matrix for _ in range(products)], device) for _ in range(CPU_ROUNDS))
+    return 2 * side**3 * products / seconds / TERA
 
 
-def contenders(family, size, width, height, tight):
-    """For each row: forwards, the frame's size, and a function of whether to only warm up."""
-    with torch.device(DEVICE):
-        pipeline = random_cosmos.cast(random_cosmos.pipeline(family, size), DEVICE, DTYPE)
-    card = random_cosmos.card(family, width=width, height=height, frames=FRAMES, steps=STEPS, negative_prompt=NEGATIVE)
-    encoder, vae = pipeline.text_encoder, deepcopy(pipeline.vae)  # stock keeps its own, untouched
-    exact = from_pipeline(card, pipeline, "exact", [PROMPT], DEVICE)
-    pipeline.text_encoder, pipeline.vae = encoder, vae
-    start = np.random.default_rng(0).integers(256, size=(1, max(height, tight[1]), width, 3), dtype=np.uint8)
+def stock_rows(family: str, pipeline: Any, workload: Workload, steps: int, compile_too: bool) -> dict[str, Contender]:
+    work_per_forward = teraflops(workload)[0]
+    call = partial(
+        pipeline,
+        video=[Image.fromarray(frame) for frame in workload.context(1)],
+        prompt=PROMPT,
+        negative_prompt=NEGATIVE_PROMPT,
+        height=workload.height,
+        width=workload.width,
+        num_frames=workload.frames,
+        **({"fps": None} if family == "predict2" else {"num_latent_conditional_frames": 1}),
+    )
 
-    def stock(steps):
-        options = {"fps": None} if family == "predict2" else {}
-        options |= {
-            "prompt": PROMPT,
-            "negative_prompt": NEGATIVE,
-            "height": height,
-            "width": width,
-            "num_frames": FRAMES,
-        }
-        picture = Image.fromarray(start[0, :height])
-        return (
-            2 * steps,
-            (width, height),
-            lambda brief: pipeline(picture, num_inference_steps=2 if brief else steps, **options),
+    def row(steps: int, is_compiled: bool) -> Contender:
+        def run(steps: int) -> None:
+            with torch.compiler.set_stance("default" if is_compiled else "force_eager"):
+                call(num_inference_steps=steps)
+
+        return Contender(
+            steps, 2 * steps, work_per_forward, is_compiled, partial(run, steps), partial(run, WARM_UP_STEPS)
         )
 
-    def ours(model):
-        context = start[:, : model.card.height, : model.card.width]
-        quick = replace(model, solver=Karras(3, guide_above=10))  # meets both compiled shapes, guided and not
-        shape = model.card.width, model.card.height
-        return forwards(model.solver), shape, lambda brief: (quick if brief else model).generate(context, PROMPT, 0)
-
-    rows = {"stock": stock(STEPS), "exact": ours(exact), "fast": ours(replace(exact, solver=fast(STEPS)))}
-    if family == "predict2":
-        rows["stock, as few forwards"] = stock(math.ceil(rows["fast"][0] / 2))
-        rows["exact, tight tiling"] = ours(replace(exact, card=replace(card, width=tight[0], height=tight[1])))
+    rows = {"stock": row(steps, is_compiled=False)}
+    if compile_too:
+        for block in pipeline.transformer.transformer_blocks:
+            block.compile(dynamic=False)  # our network calls only the layers inside, so this does not reach it
+        rows["stock, compiled"] = row(steps, is_compiled=True)
+    if steps != FEW_STEPS:
+        rows[f"stock, {FEW_STEPS} steps"] = row(FEW_STEPS, is_compiled=False)
     return rows
 
 
-def measure(family):
-    # Tight tiling keeps 59% of the tokens at real size, and 48x48 keeps 56% of 64x64's.
-    size, width, height, tight = (
-        (random_cosmos.REAL_2B, 768, 432, (768, 256)) if ON_GPU else (random_cosmos.SMALL, 64, 64, (48, 48))
+def our_row(model: LatentModel, workload: Workload, steps: int | None) -> Contender:
+    model = replace(model, card=replace(model.card, width=workload.width, height=workload.height))
+    chunk = workload.context(1), PROMPT, 0
+    return Contender(
+        steps=steps,
+        forwards=forwards(model.solver),
+        teraflops=teraflops(workload)[1],
+        is_compiled=model.network.device.type == "cuda",
+        run=partial(model.generate, *chunk),
+        warm_up=partial(replace(model, solver=WARM_UP_SOLVER).generate, *chunk),
     )
-    rows, results = contenders(family, size, width, height, tight), {}
-    for _, _, work in rows.values():
-        work(True)
-    # Rows take turns, so that a slow spell of the machine falls on all alike.
-    rounds = [
-        {name: timed(lambda work=work: work(False)) for name, (_, _, work) in rows.items()}
-        for _ in range(1 if ON_GPU else 3)
-    ]
-    for name, (count, shape, work) in rows.items():
-        seconds, peak = min(one[name] for one in rounds)
-        flops = count * teraflops(size, *shape)[not name.startswith("stock")]
-        peak = peak or peak_on_cpu(lambda work=work: work(True))
-        results[name] = {"forwards": count, "seconds": seconds, "peak_gb": peak, "tflops": flops / seconds}
-    return {name: row | {"speedup": results["stock"]["seconds"] / row["seconds"]} for name, row in results.items()}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", action="store_true")
-    as_json = parser.parse_args().json
-    families = {family: measure(family) for family in ("predict2", "predict2.5")}
-    (stock, ours), (_, tight) = (teraflops(random_cosmos.REAL_2B, 768, height) for height in (432, 256))
-    whole, few = forwards(Karras(STEPS)), forwards(fast(STEPS))
+def contenders(
+    family: str, workload: Workload, device: torch.device, steps: int, tight: Workload | None
+) -> dict[str, Contender]:
+    pipeline = workload.pipeline(family, device)
+    text_encoder, stock_vae = pipeline.text_encoder, deepcopy(pipeline.vae)
+    exact = from_pipeline(workload.card(family, steps=steps), pipeline, "exact", [PROMPT], device)
+    pipeline.text_encoder, pipeline.vae = text_encoder, stock_vae  # loading frees the one, and may change the other
+
+    models = {"": exact}
+    if exact.network.folds_padding:
+        plain = Network(pipeline.transformer, context_time=exact.card.context_time)
+        plain.folds_padding = False
+        models[", no CPU savings"] = replace(exact, network=plain, codec=WanCodec(stock_vae))
+
+    rows = stock_rows(family, pipeline, workload, steps, compile_too=device.type == "cuda")
+    for suffix, model in models.items():
+        rows[f"fast{suffix}"] = our_row(replace(model, solver=fast(STEPS)), workload, steps=None)
+        rows[f"exact{suffix}"] = our_row(model, workload, steps)
+    if tight:
+        rows["exact, tight tiling"] = our_row(exact, tight, steps)
+    return rows
+
+
+def measure(
+    family: str, workload: Workload, device: torch.device, steps: int, rounds: int, tight: Workload | None = None
+) -> Iterator[dict[str, Figures]]:
+    """Yield the table so far after each timed chunk. `steps` is for stock and `exact`; `fast` is always the same."""
+    torch.compiler.reset()
+    with counting_eager_blocks() as eager_blocks:
+        rows = contenders(family, workload, device, steps, tight)
+        seconds: dict[str, list[float]] = {name: [] for name in rows}
+        peaks_gb = {}
+        # Rows take turns, so that a slow spell of the machine falls on all alike.
+        for name, row in list(rows.items()) * rounds:
+            if not seconds[name]:
+                peaks_gb[name] = _warm_up(row, device)
+            eager_blocks.count = 0
+            seconds[name].append(timed(row.run, device))
+            require(not (row.is_compiled and eager_blocks.count), f"the row `{name}` fell back to eager")
+            yield {name: _figures(rows[name], seconds[name], peaks_gb[name], seconds["stock"]) for name in peaks_gb}
+
+
+def _warm_up(row: Contender, device: torch.device) -> float | None:
+    """Return the peak memory in GB, which does not depend on the number of steps."""
+    if device.type != "cuda":
+        return peak_cpu_gb(row.warm_up)
+    torch.cuda.reset_peak_memory_stats(device)
+    row.warm_up()
+    return peak_gpu_gb(device)
+
+
+def _figures(row: Contender, seconds: list[float], peak_gb: float | None, stock_seconds: list[float]) -> Figures:
+    best = min(seconds)
+    return {
+        "steps": row.steps,
+        "forwards": row.forwards,
+        "compiled": row.is_compiled,
+        "seconds": best,
+        "rounds": list(seconds),
+        "peak_gb": peak_gb,
+        "tflops": row.forwards * row.teraflops / best,
+        "speedup": min(stock_seconds) / best,
+    }
+
+
+def real_size_work() -> dict[str, Figures]:
+    """Return the forwards and PFLOP of a chunk of Predict2 2B at 768x432, for the transformer alone."""
+    stock, ours = teraflops(REAL)
     counted = {
         "stock": (2 * STEPS, stock),
-        "exact": (whole, ours),
-        "fast": (few, ours),
-        "exact, tight tiling": (whole, tight),
+        "exact": (forwards(Karras(STEPS)), ours),
+        "fast": (forwards(fast(STEPS)), ours),
+        "exact, tight tiling": (forwards(Karras(STEPS)), teraflops(REAL_TIGHT)[1]),
     }
-    result = {
-        "device": torch.cuda.get_device_name() if ON_GPU else "cpu",
-        "threads": torch.get_num_threads(),
-        "speedup": {name: families["predict2"][name]["speedup"] for name in ("exact", "fast")},
-        "ceiling_tflops": ceiling(),
-        "families": families,
-        "real_size": {name: {"forwards": n, "petaflops": n * each / 1000} for name, (n, each) in counted.items()},
-    }
-    if as_json:
-        print(json.dumps(result, indent=2))
-        return
-    print(f"{result['device']}, {result['threads']} threads; ceiling {result['ceiling_tflops']:.3g} TFLOP/s\n")
-    rows = [(family, name, *row.values()) for family, some in families.items() for name, row in some.items()]
-    print(text_table(("family", "sampler", "forwards", "seconds", "peak GB", "TFLOP/s", "speed-up"), rows))
-    print("\nPredict2 2B at 768x432, the transformer alone, counted on meta tensors:\n")
-    print(
-        text_table(
-            ("sampler", "forwards", "PFLOP"), ((name, *row.values()) for name, row in result["real_size"].items())
+    return {name: {"forwards": count, "petaflops": count * each / 1000} for name, (count, each) in counted.items()}
+
+
+def print_tables(result: Figures) -> None:
+    device = ", ".join(f"{key} {value}" for key, value in result["device"].items() if key != "name")
+    print(f"{result['device']['name']} ({device}); ceiling {result['ceiling_tflops']:.3g} TFLOP/s\n")
+    rows = [
+        (
+            family,
+            name,
+            row["forwards"],
+            row["seconds"],
+            max(row["rounds"]),
+            row["peak_gb"],
+            row["tflops"],
+            row["speedup"],
         )
-    )
+        for family, table in result["families"].items()
+        for name, row in table.items()
+    ]
+    print(text_table(("family", "sampler", "forwards", "best s", "worst s", "peak GB", "TFLOP/s", "speed-up"), rows))
+    print("\nPredict2 2B at 768x432, the transformer alone, counted on meta tensors:\n")
+    counted = [(name, *row.values()) for name, row in result["real_size"].items()]
+    print(text_table(("sampler", "forwards", "PFLOP"), counted))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--family", choices=FAMILIES, help="measure only this one")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    device = working_device()
+    on_gpu = device.type == "cuda"
+    workload, tight, rounds = (REAL, REAL_TIGHT, GPU_ROUNDS) if on_gpu else (SMALL, SMALL_TIGHT, CPU_ROUNDS)
+
+    families = {}
+    for family in [arguments.family] if arguments.family else FAMILIES:
+        *_, families[family] = measure(family, workload, device, STEPS, rounds, tight if family == "predict2" else None)
+    result = {
+        "device": describe(device),
+        "ceiling_tflops": ceiling_tflops(device, workload.dtype),
+        "families": families,
+        "real_size": real_size_work(),
+    }
+    if arguments.json:
+        print(json.dumps(result, indent=2))
+    else:
+        print_tables(result)
 
 
 if __name__ == "__main__":
