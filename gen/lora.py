@@ -1,7 +1,7 @@
 """Tuning Predict2 or Predict2.5 to one robot with LoRA, straight from its episodes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,6 +54,22 @@ def with_lora(transformer: Any, card: Card, lora_rank: int) -> Network:
         if parameter.requires_grad:
             parameter.data = parameter.data.float()  # small updates vanish in bf16
     return Network(transformer, recompute=True, context_time=card.context_time)
+
+
+def compile_for_training(
+    network: Network, training_loss: Callable[[], Tensor], held_out_loss: Callable[[], Tensor]
+) -> None:
+    """Compile both losses now, each in the mode in which it will run: a graph serves only its own mode."""
+
+    @torch.enable_grad()
+    def warm_up() -> None:
+        network.transformer.train()
+        torch.autograd.backward(training_loss())
+        network.transformer.eval()
+        with torch.no_grad():
+            held_out_loss()
+
+    network.compile(warm_up)
 
 
 def train_lora(
@@ -121,14 +137,10 @@ def tune_pipeline(
         chosen = [training[n] for n in rng.integers(len(training), size=recipe.batch)]
         return loss_on(chosen, (rng.random(recipe.batch) > PROMPT_DROPOUT).tolist())
 
-    @torch.enable_grad()
-    def warm_up() -> None:
-        torch.autograd.backward(loss(0, np.random.default_rng(recipe.seed)))
-        with torch.no_grad():
-            loss_on(held_out[:1], [True])
-
     if device.type == "cuda":
-        network.compile(warm_up)
+        compile_for_training(
+            network, lambda: loss(0, np.random.default_rng(recipe.seed)), lambda: loss_on(held_out[:1], [True])
+        )
     before = held_out_loss()
     stage = Stage("lora", recipe.steps, recipe.rate, recipe.seed, transformer, pretrained_rate=recipe.rate)
     losses = fit(transformer, loss, stage, out)

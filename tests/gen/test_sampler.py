@@ -12,12 +12,14 @@ from benchmarks.sampler import forwards
 from gen.chain import NotFiniteError, next_chunk
 from gen.cosmos import from_pipeline
 from gen.load import enough_memory
-from gen.lora import objective, with_lora
+from gen.lora import compile_for_training, objective, with_lora
 from gen.model import draw_noise, to_frames, to_pixels
 from gen.network import Network
 from gen.sampler import Karras, fast, sample
 from gen.stock import StockModel
 from reelkit.errors import HardwareError, InputError
+from reelkit.store import Folder
+from reelkit.training import Stage, fit
 
 CPU, PROMPT = torch.device("cpu"), "close the drawer"
 START = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
@@ -168,12 +170,30 @@ def test_context_frames_carry_the_timestep_that_the_card_states(context_time):
     assert np.abs(model.generate(START, PROMPT, 0).astype(int) - through_stock).max() <= 1
 
 
-def test_compiling_happens_at_load_and_leaves_nothing_for_a_chunk(monkeypatch):
-    graphs = []
+@pytest.fixture
+def graphs(monkeypatch):
+    """Each graph that `torch.compile` captures."""
+    seen = []
     torch.compiler.reset()
-    monkeypatch.setattr(
-        torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
-    )
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=lambda graph, _: seen.append(graph) or graph))
+    return seen
+
+
+def test_compiling_happens_before_lora_training_and_leaves_nothing_for_it(graphs, tmp_path):
+    def loss(*_):
+        return objective(card).loss(network, torch.randn(1, 16, 4, 4, 4), torch.randn(1, 5, 32))
+
+    card = random_cosmos.card("predict2")
+    network = with_lora(made("predict2").transformer.eval(), card, lora_rank=2)  # as diffusers loads it
+    compile_for_training(network, loss, loss)
+    before_training = len(graphs)
+    fit(network.transformer, loss, Stage("lora", 1, 1e-4, 0, network.transformer), Folder(tmp_path))
+    with torch.no_grad():
+        loss()
+    assert before_training == len(graphs) == 3
+
+
+def test_compiling_happens_at_load_and_leaves_nothing_for_a_chunk(graphs):
     model = ours("predict2", torch.bfloat16, sampler="fast")
     model.compile(unguided_too=True)
     at_load = len(graphs)
