@@ -174,8 +174,15 @@ def pipeline(family, size=TINY):
     return made
 
 
-def card(family, **settings):
-    defaults = {"weights": "random", "width": 32, "height": 32, "frames": 13, "steps": 6, "steps_per_frame": 1}
+def card(family: str, **settings: Any) -> Card:
+    defaults: dict[str, Any] = {
+        "weights": "random",
+        "width": 32,
+        "height": 32,
+        "frames": 13,
+        "steps": 6,
+        "steps_per_frame": 1,
+    }
     return Card(family=family, **defaults | settings)
 
 
@@ -190,6 +197,7 @@ def pipeline_on(family: str, size: dict[str, int], device: torch.device, dtype: 
     """Draw the weights on the device itself, which at real size is much faster than on the CPU."""
     with device:
         made = pipeline(family, size)
+    made.transformer.eval()  # as diffusers loads it
     return cast(made, device, dtype)
 
 

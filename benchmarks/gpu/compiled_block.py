@@ -11,7 +11,7 @@ from benchmarks.gpu.instruments import clock, counting_eager_blocks, relative_er
 from benchmarks.gpu.workload import PROMPT, workload_for
 from gen.cosmos import from_pipeline
 
-MAX_DIFFERENCE = 0.05  # relative; fused kernels round less often, and bf16 rounding is about 0.01 of the output
+MAX_DIFFERENCE = 0.05  # relative; fused kernels round differently, and bf16 is about 0.02 from fp32 after 28 blocks
 ROUNDS = 2
 
 

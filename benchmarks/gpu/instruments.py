@@ -85,7 +85,7 @@ def counting_eager_blocks() -> Iterator[EagerBlocks]:
     eager = EagerBlocks()
     forward = FeedForward.forward
 
-    def counted(module: Any, hidden: Tensor) -> Tensor:
+    def counted(module: Any, hidden: Tensor) -> Any:
         if not torch.compiler.is_compiling():  # a compiled graph leaves this branch out
             eager.count += 1
         return forward(module, hidden)

@@ -41,6 +41,6 @@ def check(device: torch.device) -> Iterator[Figures]:
         "layers_moved": sum(moved),
         "eager_blocks": eager.count,
     }
-    require(np.isfinite(losses["lora"] + losses["held out"]).all(), f"a loss is not finite: {losses}")
+    require(all(np.isfinite(losses["lora"] + losses["held out"])), f"a loss is not finite: {losses}")
     require(any(moved) and all(moved), f"training moved only {sum(moved)} of the {len(moved)} LoRA layers")
     require(device.type != "cuda" or eager.count == 0, "the block was not compiled: it fell back to eager")

@@ -9,7 +9,7 @@ from torch import Tensor
 from benchmarks import random_cosmos
 from benchmarks.gpu import Figures, require
 from benchmarks.gpu.instruments import relative_error
-from benchmarks.gpu.workload import PROMPT, workload_for
+from benchmarks.gpu.workload import PROMPT, NetworkInputs, workload_for
 from gen.card import Card
 from gen.cosmos import from_pipeline
 from gen.stock import StockModel
@@ -53,7 +53,7 @@ def _check(family: str, device: torch.device) -> Iterator[Figures]:
         require(is_as_close, f"our {name} is further from fp32 than that of diffusers: {error}")
 
 
-def _stock(card: Card, pipeline: Any, context: Frames, inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
+def _stock(card: Card, pipeline: Any, context: Frames, inputs: NetworkInputs) -> dict[str, Tensor]:
     device = pipeline.transformer.device
     text = pipeline.encode_prompt(PROMPT, do_classifier_free_guidance=False, device=device)[0]
     return {
@@ -62,7 +62,7 @@ def _stock(card: Card, pipeline: Any, context: Frames, inputs: tuple[Tensor, ...
     }
 
 
-def _ours(card: Card, pipeline: Any, context: Frames, inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
+def _ours(card: Card, pipeline: Any, context: Frames, inputs: NetworkInputs) -> dict[str, Tensor]:
     with torch.compiler.set_stance("force_eager"):  # compilation has a part of its own
         model = from_pipeline(card, pipeline, "exact", [PROMPT], pipeline.transformer.device)
         return {

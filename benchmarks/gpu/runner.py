@@ -31,7 +31,13 @@ def run_parts(parts: Sequence[Part], report_path: Path) -> bool:
     """Rewrite the report after each part, and return whether all of them passed."""
     started = deadline = time.monotonic()
     results: dict[str, Any] = dict.fromkeys(part.name for part in parts)
-    report = {"passed": False, "seconds": 0.0, "versions": _versions(), "device": None, "parts": results}
+    report: dict[str, Any] = {
+        "passed": False,
+        "seconds": 0.0,
+        "versions": _versions(),
+        "device": None,
+        "parts": results,
+    }
     report_path.parent.mkdir(parents=True, exist_ok=True)
     write_json(report_path, report)  # so that an earlier run's report is never taken for this one's
     for part in parts:
@@ -45,7 +51,7 @@ def run_parts(parts: Sequence[Part], report_path: Path) -> bool:
         if not result["passed"]:
             print(result["traceback"], result["error"], sep="\n", file=sys.stderr, flush=True)
     print(f"device: {report['device']['name'] if report['device'] else 'unknown'}\nreport: {report_path}")
-    return report["passed"]
+    return bool(report["passed"])
 
 
 def write_json(path: Path, content: object) -> None:

@@ -20,6 +20,8 @@ LATENT_CHANNELS = 16
 LATENT_SIDE = 8  # pixels
 HALFWAY = 0.5  # the time at which latents are half noise
 
+NetworkInputs = tuple[Tensor, Tensor, Tensor]
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -43,7 +45,7 @@ class Workload:
         """Return random pictures, uint8 [frames, H, W, 3]."""
         return np.random.default_rng(0).integers(256, size=(frames, self.height, self.width, 3), dtype=np.uint8)
 
-    def network_inputs(self, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    def network_inputs(self, device: torch.device) -> NetworkInputs:
         """Return random latents [1, C, T, h, w]; and each frame's time and whether it is context, [1, T]."""
         size = self.height // LATENT_SIDE, self.width // LATENT_SIDE
         latents = draw_noise(self.card("predict2"), LATENT_CHANNELS, size, seed=0).to(device)
