@@ -19,6 +19,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or newer is needed: make PYTHON=...")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# The guardrail installs two builds of OpenCV into one folder. The headless one needs no system libraries.
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --force-reinstall --no-deps opencv-python-headless
 	touch $@
 
 install: $(INSTALLED) ## make .venv
@@ -47,7 +49,7 @@ conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads
 	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
 
 bench: $(INSTALLED) $(TOOLS)/lerobot/installed ## every benchmark in docs/performance.md
-	for name in sampler fast idm idm_scale rollouts drift policy_gain datasets page commands scale; do \
+	for name in sampler real_size fast idm idm_scale rollouts endings drift audit policy_gain datasets page commands scale; do \
 	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 gpu: ## the checks in docs/gpu.md; this one installs nothing

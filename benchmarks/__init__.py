@@ -8,3 +8,5 @@ os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
 # What a benchmark has trained or generated stays here, so that running it again is quick.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dreamreel", "benchmarks")
+# Public datasets, which are not part of the repository.
+PUBLIC_DATA = Path(os.environ.get("DREAMREEL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -5,12 +5,11 @@ spoils the rows in one way. Choose settings with --tuning, never without.
 """
 
 import argparse
-import os
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks import PUBLIC_DATA
 from dreamreel import sandbox
 from dreamreel.curate.audit import audit_episodes
 from dreamreel.curate.batch import origin_in
@@ -23,7 +22,6 @@ ENTRIES = 2, 12, 48
 LATEST_START = 0.75  # of an episode
 SHORT_SECONDS = 3.25  # two chunks of the sandbox's model
 FIRST_TUNING_SEED = 1000
-PUBLIC_DATA = Path(os.environ.get("DREAMREEL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 class Robot:

@@ -9,8 +9,10 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from dreamreel.sandbox.record import TEMPLATE, demonstrate
+from idm import fit as fitting
 from idm import train
 from reelkit import shuffle
 from reelkit.lerobot.layout import camera_feature
@@ -57,13 +59,14 @@ def main():
         fit(module, lambda _, rng: loss(stage.steps - 1, rng), replace(stage, steps=20), out)
         raise MeasuredError(decoding, (time.process_time() - started) / 20 * stage.steps / 2)
 
-    fit, train.fit = train.fit, measure
+    fit, fitting.fit = fitting.fit, measure
     steps = 2 * shuffle.USES_PER_FRAME * (shuffle.POOL_BYTES // (3 * 96 * 96 * 3)) // BATCH
     with tempfile.TemporaryDirectory() as folder:
         dataset = reference_set(f"{folder}/data")
         recipe = train.Recipe(backbone="small", size=96, steps=steps, batch=BATCH, seed=0)
         try:
-            train.train_idm(train.Split(dataset.episodes, [], []), dataset.schema, recipe, Folder(f"{folder}/idm"))
+            split = train.Split(dataset.episodes, [], [])
+            train.train_idm(split, dataset.schema, recipe, Folder(f"{folder}/idm"), torch.device("cpu"))
         except MeasuredError as result:
             decoding, learning = result.args
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -17,13 +17,13 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import PUBLIC_DATA
 from dreamreel.locations import find_dataset
 from dreamreel.run.cluster import local_gpu_ids
 from dreamreel.run.status import status
 from reelkit.hardware import GB
 from reelkit.text import text_table
 
-PUBLIC_DATA = Path(os.environ.get("DREAMREEL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 LORA_RANK = 16
 MAX_MEMORY_OVER_WEIGHTS = 1.5
 ON_GPU = {"width": 768, "height": 432, "frames": 93, "steps": 35}
@@ -105,7 +105,7 @@ def main():
         "weights in bf16; checkpoint file": f"{weight_bytes / GB:.2f} GB; {file_bytes / GB:.1f} GB",
         "card": f"{card_seconds:.0f} s, {card_peak / GB:.2f} GB",
         "run": f"{seconds:.0f} s, {result.seconds_per_chunk:.1f} s a chunk, {exported.frames} frames exported",
-        "the generator's load time": re.search(r"a generator is ready on .*, after (.*)", log)[1],
+        "the generator's load time": re.search(r"generator ready on .*, after (.*)", log)[1],
         "peak host memory of the generator": memory(largest),
         "of all processes, Ray's included": memory(together),
     }

@@ -11,13 +11,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import psutil
 
 from benchmarks import CACHE
-from benchmarks.servers import Minio, pretend_gpus, ray_head
+from benchmarks.servers import Minio, ray_head
+from benchmarks.simulated_gpus import own_gpu, simulated_gpus
 from dreamreel import sandbox
 from dreamreel.config import RunConfig
 from dreamreel.locations import find_card
@@ -28,6 +28,9 @@ from reelkit.store import Folder, open_store
 from reelkit.text import text_table
 
 START_UP = 14  # entries in a run whose cost is taken as that of starting, and left out of the cost for each entry
+GPUS = 8
+BROKEN_GPU = 3
+CHUNKS_BEFORE_BREAKING = 40  # of the whole run
 ROOT = Path(__file__).parents[1]
 
 
@@ -122,18 +125,36 @@ def trivial_model(folder):
             yield f"{entries} x 1, trivial model", f"{seconds[entries]:.0f} s, {each:.1f} ms for each further chunk"
 
 
-def simulated_gpus(folder):
-    config = RunConfig(out=str(folder / "run"), entries=96, chunks=5, gates=False, force=True, until="export")
-    with patch("dreamreel.run.cluster._local_gpus", lambda: 8), pretend_gpus():
-        run(config, partial(StandIn, log=folder / "log"))
-    workers, starts, ends = np.loadtxt(folder / "log").T
-    all_up = max(starts[workers == worker].min() for worker in set(workers))
-    busy = (ends - starts.clip(all_up)).clip(0).sum() / (8 * (ends.max() - all_up))
-    yield "96 x 5, 8 simulated GPUs", f"{busy:.1%} busy, from when all {len(set(workers))} are up to the last chunk"
+class OnBreakingGpu(StandIn):
+    """Early in the run, one GPU gets a CUDA error that no new process escapes."""
+
+    def generate(self, *given):
+        is_late = self.log.exists() and len(self.log.read_text().splitlines()) >= CHUNKS_BEFORE_BREAKING
+        if is_late and own_gpu() == BROKEN_GPU:
+            raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+        return super().generate(*given)
+
+
+def eight_gpus(folder):
+    config = RunConfig(entries=96, chunks=5, gates=False, force=True, until="export")
+    rates = {}
+    for name, model in ("healthy", StandIn), ("one broken", OnBreakingGpu):
+        log = folder / f"{name}.log"
+        with simulated_gpus(GPUS):
+            result = run(replace(config, out=str(folder / name)), partial(model, log=log))
+        assert result.entries.done == config.entries, result
+        workers, starts, ends = np.loadtxt(log).T
+        rates[name] = result.chunks / (ends.max() - starts.min())
+        yield f"96 x 5, {GPUS} simulated GPUs, {name}", f"{rates[name]:.2f} chunks a second, first chunk to last"
+        if name == "healthy":
+            all_up = max(starts[workers == worker].min() for worker in set(workers))
+            busy = (ends - starts.clip(all_up)).clip(0).sum() / (GPUS * (ends.max() - all_up))
+            yield "  busy, from when all are up", f"{busy:.1%}"
+    yield "  of the healthy rate", f"{rates['one broken'] / rates['healthy']:.1%}; set aside: {result.set_aside}"
 
 
 def main():
-    parts = {part.__name__: part for part in (full_job, trivial_model, simulated_gpus)}
+    parts = {part.__name__: part for part in (full_job, trivial_model, eight_gpus)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     names, rows = parser.parse_args().only, []

@@ -1,5 +1,6 @@
 """The commands. Each is a thin call of a typed function, imported only when it is needed so that --help is instant."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
+from dreamreel.job_copy import JOB_COPY_ADVICE, is_in_job_copy
 from reelkit.cache import keep_compiled_kernels
 from reelkit.errors import InputError, WorkError
 
@@ -310,6 +312,8 @@ def main(words: Sequence[str] | None = None) -> None:
             app(words, prog_name="dreamreel")
     except (InputError, WorkError) as error:
         print(f"error: {error}", file=sys.stderr)
+        if isinstance(error, InputError) and is_in_job_copy(os.getcwd()):
+            print(JOB_COPY_ADVICE, file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except _Stopped as stopped:
         print("stopped: what was finished is kept, and the same command goes on from there", file=sys.stderr)

@@ -5,6 +5,7 @@ from pathlib import Path
 from dreamreel import sandbox
 from dreamreel.config import PRESETS
 from dreamreel.exports import dataset_of_run
+from dreamreel.job_copy import is_in_job_copy
 from gen.card import CARD, FILES, Card, read_card
 from idm.card import IdmCard, read_idm_card
 from reelkit.errors import InputError, choices
@@ -69,7 +70,7 @@ def require_even_sizes(dataset: Dataset) -> None:
 def open_out(location: str | Path, *inputs: Dataset) -> Store:
     """Where a command will write."""
     store = open_store(location)
-    if "/working_dir_files/" in store.location + "/":
+    if is_in_job_copy(store.location):
         raise InputError(
             f"{location} lies in Ray's temporary copy of the working directory, and would vanish with it\n"
             "  give an absolute path that every machine shares, or s3://bucket/prefix"

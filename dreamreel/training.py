@@ -20,6 +20,7 @@ from gen.load import load_autoencoder, machine_checks
 from gen.memory import tuning_bytes
 from gen.sources import base_files, fingerprint, pinned
 from gen.tiling import arrange
+from idm.card import idm_fingerprint
 from idm.split import split_episodes
 from reelkit.episode import Episode, Views
 from reelkit.errors import InputError
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from idm.redrawn import Redraw
 
 LOSSES = "losses.png"
+SCORED_IDM = "checkpoints/fingerprint.txt"  # of the IDM that training ended with
 LESS_MEMORY = "lower `batch`, or use a larger GPU"
 SMALL_PATCH = 16  # pixels; the size of a view must divide by its backbone's patch
 DINO_PATCH = 14
@@ -88,11 +90,12 @@ def _require_backbone(location: str) -> None:
 def _read_scores(out: Store) -> "Scores | None":
     """None until training has ended, and also if they or the IDM are damaged: both come again from the checkpoints."""
     from dreamreel.scoring import SCORES
-    from idm.card import idm_fingerprint
     from idm.evaluate import Scores
 
     try:
-        idm_fingerprint(out)
+        fingerprint_now = idm_fingerprint(out).encode()
+        if out.get(SCORED_IDM) not in (None, fingerprint_now):
+            return None
         return build(Scores, from_json(out.read(SCORES), SCORES), SCORES)
     except (FileNotFoundError, InputError):
         return None
@@ -113,6 +116,7 @@ def _train_idm(config: IdmConfig, left_out: Reasons, model: Card | None, size: i
         losses = train.train_idm(split, dataset.schema, recipe, out, device, redraw)
     if rank() == 0:
         out.write(LOSSES, loss_curves(losses))
+        out.write(SCORED_IDM, idm_fingerprint(out).encode())
         assess(Idm.load(out, device), split.scoring, out)  # as it is stored, in half precision
 
 

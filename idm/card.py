@@ -39,7 +39,10 @@ def read_idm_card(store: Store) -> IdmCard:
 
 
 def require_idm(location: str) -> None:
-    read_idm_card(open_store(location))
+    """Raise an error unless this machine can read the whole IDM."""
+    store = open_store(location)
+    read_idm_card(store)
+    idm_fingerprint(store)
 
 
 def idm_fingerprint(store: Store) -> str:

@@ -1,5 +1,6 @@
 """Every difference between what earlier releases stored and what this one stores, on plain JSON and YAML values."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -143,6 +144,22 @@ def _sampled(location: str | None) -> str | None:
             if size and (is_file or key.endswith((".safetensors", ".bin", "config.json")))
         }
     )
+
+
+_README_OF_FORMAT_1 = re.compile(
+    r"---\ntask_categories: \[robotics\]\ntags: \[LeRobot, dreamreel\]\n"
+    r"configs:\n- config_name: default\n  data_files: data/\*/\*\.parquet\n---\n"
+    r"\nLeRobot v\d\.\d: \d+ episodes and \d+ frames at [\d.]+ fps\.\n\n"
+    r"\| episodes \| video \| real dataset \| world model \| IDM \|\n(\| --- ){5}\|\n(\| \d+ \|.*\|\n)+\n"
+    r"Where an IDM is named, state and action are model-labelled: an inverse dynamics model read them from the "
+    r"video\.\n`meta/dreamreel\.json` gives each episode's origin, and marks the \d+ that repeat another\. "
+    r"Audit against the real data: (none|passed|FAILED, and pushed by force)\.\n(\nBuilt on NVIDIA Cosmos\.\n)?"
+)
+
+
+def is_unedited_readme_of_format_1(readme: bytes) -> bool:
+    """Format 1 of `meta/pushed.json` could lack the README's digest, so that README is known by its text."""
+    return bool(_README_OF_FORMAT_1.fullmatch(readme.decode(errors="replace")))
 
 
 def _read(run: Store, key: str) -> Plain:

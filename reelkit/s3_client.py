@@ -56,7 +56,12 @@ class RefusedError(StoreError):
 def _has_code(error: BaseException, *codes: object) -> bool:
     if not isinstance(error, errors.ClientError):
         return False
-    return error.response["Error"].get("Code") in codes or error.response["ResponseMetadata"]["HTTPStatusCode"] in codes
+    return _code(error) in codes or error.response["ResponseMetadata"]["HTTPStatusCode"] in codes
+
+
+def _code(error: errors.ClientError) -> str:
+    """S3's name for the error. An answer that has none, such as a gateway's page, is named by its status."""
+    return str(error.response.get("Error", {}).get("Code") or error.response["ResponseMetadata"]["HTTPStatusCode"])
 
 
 def _is_expired(error: BaseException) -> bool:
@@ -128,7 +133,7 @@ class Client:
         if _has_code(error, "NoSuchKey"):
             return FileNotFoundError(where)
         # The code alone: a server's own message can quote the access key.
-        code = error.response["Error"].get("Code", "")
+        code = _code(error)
         if self._may_pass(error):
             return StoreError(f"cannot use {where}: the store keeps answering {code}")
         return RefusedError(f"cannot use {where}: {code}", error.response["ResponseMetadata"]["HTTPStatusCode"])

@@ -46,8 +46,8 @@ def episode(number, length, task="push", origin=None, first=0):
     return Episode(task, state.astype(np.float32), action.astype(np.float32), videos, origin or Origin())
 
 
-def template(fps=20, encoding=None):
-    cameras = [Camera(key, 64, 64) for key in CAMERAS]
+def template(fps=20, encoding=None, side=64):
+    cameras = [Camera(key, side, side) for key in CAMERAS]
     return Template.new(
         fps, "point", cameras, ["x", "y", "finger", "pad"], ["dx", "dy", "grip"], encoding or Encoding()
     )

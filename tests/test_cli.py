@@ -1,11 +1,9 @@
 import subprocess
 import sys
-from dataclasses import fields
 
 import pytest
 
-from dreamreel.config import FinetuneConfig, IdmConfig, RunConfig, load_config
-from tests.conftest import ROOT
+from dreamreel.config import RunConfig, load_config
 
 
 def imported_by(code):
@@ -81,16 +79,3 @@ def test_values_are_taken_as_typed(tmp_path):
         "${oc.env:HOME} #1",
         False,
     )
-
-
-@pytest.mark.parametrize(("kind", "page"), [(RunConfig, "running"), (IdmConfig, "idm"), (FinetuneConfig, "finetuning")])
-def test_every_setting_is_documented(kind, page):
-    text = (ROOT / f"docs/{page}.md").read_text()
-    assert [field.name for field in fields(kind) if f"`{field.name}`" not in text] == []
-
-
-def test_the_python_example_in_the_docs_runs(real, tmp_path, monkeypatch, inline, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dreamreel.sandbox.recorded", lambda: real)
-    exec((ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0])
-    assert "(161, 16)" in capsys.readouterr().out and (tmp_path / "runs/mine-mixed/meta/info.json").exists()

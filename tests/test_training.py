@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dreamreel.config import FinetuneConfig, IdmConfig
@@ -14,7 +15,8 @@ from reelkit import training
 from reelkit.episode import Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
-from tests.factories import CAMERAS, dataset, edit_json, episode, with_splits, write
+from reelkit.video import Decoded, Encoding
+from tests.factories import CAMERAS, dataset, episode, template, with_splits, write
 from tests.mishaps import truncate, zero_middle
 
 COMMANDS = ("idm", "train", "idm_heldout"), ("finetune", "finetune")
@@ -64,7 +66,7 @@ def test_the_scores_are_those_of_the_idm_as_it_is_stored(config, tmp_path):
 
 
 @pytest.mark.parametrize("damage", [truncate, zero_middle])
-@pytest.mark.parametrize("pattern", ["checkpoints/*.pt", "scores.json", "idm.safetensors"])
+@pytest.mark.parametrize("pattern", ["checkpoints/frames.pt", "scores.json", "idm.safetensors"])
 def test_a_damaged_checkpoint_or_result_is_made_again(config, damage, pattern):
     scores = train_idm(config)
     weights = Path(config.out, "idm.safetensors").read_bytes()
@@ -103,9 +105,10 @@ def test_an_unfinished_tuning_may_go_on_with_a_lower_rate_and_nothing_else(confi
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_odd_sizes_and_single_frames_are_refused_before_training(tmp_path, cli, command):
-    odd = dataset(tmp_path / "odd", [40] * 4)
-    edit_json(odd / "meta/info.json", lambda info: info["features"][CAMERAS[0]].update(shape=[63, 65, 3]))
+    like = template(encoding=Encoding(pixels="yuv444p"), side=63)
+    videos = {key: Decoded(np.zeros((40, 63, 63, 3), np.uint8)) for key in CAMERAS}
+    odd = write(tmp_path / "odd", [replace(episode(n, 40), videos=videos) for n in range(4)], like=like)
     still = dataset(tmp_path / "still", [1] * 4)
     for data, cause in (odd, "needs even sizes"), (still, "one frame each"):
-        code, _, message = cli(*command, f"dataset={data}", f"out={tmp_path / 'out'}")
+        code, _, message = cli(*command, f"dataset={data}", f"out={tmp_path / 'out'}", "steps=1")
         assert code == 2 and cause in message and not (tmp_path / "out").exists()

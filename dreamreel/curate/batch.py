@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gen.gates import distance, thumbnails
+from dreamreel.job_copy import as_submitted
 from reelkit.episode import Episode, Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset, fingerprint
@@ -74,7 +75,7 @@ def _item(plain: object, where: str) -> Item:
 
 def origin_in(real: Dataset, episode: int | None, start_frame: int, seed: int | None) -> Origin:
     """Return the origin of a rollout that begins in a real episode, or in a start picture if `episode` is None."""
-    origin = Origin(True, real.location, real.fingerprint, episode, start_frame, seed=seed)
+    origin = Origin(True, as_submitted(real.location), real.fingerprint, episode, start_frame, seed=seed)
     if episode is None:
         return origin
     source = (real.whole or real).episode(episode)

@@ -8,7 +8,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, er
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
-from dreamreel.curate.readme import COSMOS_NOTICE, is_built_on_cosmos, is_first_release_readme, write_readme
+from dreamreel.curate.readme import COSMOS_NOTICE, is_built_on_cosmos, write_readme
 from dreamreel.curate.receipt import RECEIPT, Receipt, read_receipt, real_episode_digests
 from dreamreel.curate.redact import redact
 from dreamreel.curate.selection import require_matching_origins, why_not_real
@@ -19,6 +19,7 @@ from reelkit.errors import InputError, WorkError
 from reelkit.lerobot.layout import HEARTBEAT, INFO, NOTES, UNFINISHED, Notes
 from reelkit.lerobot.metadata import VERSIONS, read_notes
 from reelkit.lerobot.reader import Dataset, open_dataset
+from reelkit.migrations import is_unedited_readme_of_format_1
 from reelkit.plain import build, digest, from_json, to_json
 from reelkit.progress import say, track
 from reelkit.video import Clip
@@ -198,7 +199,7 @@ def _new_readme(dataset: Dataset, repository: _Repository, earlier: Receipt) -> 
     """Return the README to upload, or None if the repository has one that someone wrote or edited."""
     if README in repository.files:
         present = repository.read(README)
-        is_ours = digest(present) == earlier.readme if earlier.readme else is_first_release_readme(present)
+        is_ours = digest(present) == earlier.readme if earlier.readme else is_unedited_readme_of_format_1(present)
         if not is_ours:
             say(f"the README of {repository.id} was edited, so it is kept: check that it still describes the data")
             if is_built_on_cosmos(dataset) and COSMOS_NOTICE.rstrip(".").encode() not in present:

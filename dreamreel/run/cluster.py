@@ -4,13 +4,16 @@ import logging
 import os
 import signal
 import socket
+import subprocess
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
+
+import psutil
 
 from dreamreel.run.actor import Place
 from reelkit.cache import temporary_folder
@@ -19,6 +22,7 @@ from reelkit.parallel import cores
 from reelkit.store import Store, open_store
 
 MAX_TMPDIR_LENGTH = 20  # characters; Ray puts sockets under it, and their paths have a limit
+_AGENT_NAMES = "dashboard/agent.py", "runtime_env/agent/main.py", "ray::DashboardAgent", "ray::RuntimeEnvAgent"
 
 
 @dataclass(frozen=True)
@@ -92,9 +96,31 @@ def _private_ray() -> Iterator[None]:
                 object_store_memory=200 * 2**20,
                 _temp_dir=str(folder),
             )
-            yield
+            with _agents_ending_with_this_process():
+                yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _agents_ending_with_this_process() -> Iterator[None]:
+    """If this process is killed, Ray's two agents would stay for a minute, trying to report that."""
+    family = psutil.Process().children(recursive=True)
+    agents = [str(process.pid) for process in family if _is_agent(process)]
+    # `read` fails when the pipe closes without a line, which happens only if this process has died.
+    watcher = subprocess.Popen(
+        ["sh", "-c", 'read _ || kill -9 "$@"', "sh", *agents], stdin=subprocess.PIPE, start_new_session=True
+    )
+    try:
+        yield
+    finally:
+        watcher.communicate(b"\n")
+
+
+def _is_agent(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return any(word.endswith(_AGENT_NAMES) for word in process.cmdline())
+    return False
 
 
 def _init_ray(**options: Any) -> None:

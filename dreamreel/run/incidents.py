@@ -18,7 +18,7 @@ class Incidents:
         self._kept = 0
 
     def failed(self, role: str, place: Place | None, doing: str, failure: Failure) -> None:
-        what = f"a {role} on {place or 'the cluster'} failed while {doing}"
+        what = f"the {role} on {place or 'the cluster'} failed while {doing}"
         self._kept += 1
         if self._kept > MAX_KEPT_ERRORS:
             return

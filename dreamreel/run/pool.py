@@ -191,7 +191,7 @@ class Pool:
         seconds = time.monotonic() - actor.last_progress
         self.deadlines.met(actor.role.name, seconds)
         self.health[actor.role.name].loaded_on.add(actor.place.machine)
-        log.info(f"a {actor.role.name} is ready on {actor.place}, after {duration(seconds)}")
+        log.info(f"{actor.role.name} ready on {actor.place}, after {duration(seconds)}")
 
     def _on_result(self, actor: _Actor, ref: Any, result: Result) -> None:
         assert actor.place

@@ -12,7 +12,7 @@ import pytest
 from benchmarks.servers import ray_head
 from dreamreel.locations import find_dataset
 from dreamreel.run.status import status
-from dreamreel.sandbox import recorded
+from dreamreel.sandbox import WEIGHTS, recorded
 from reelkit.store import open_store
 from tests.conftest import ROOT
 from tests.factories import failed_first_attempt
@@ -50,6 +50,29 @@ class TestOnAHead:
         store = open_store("s3://lab/pilot")
         seen = [job.stdout.encode(), ray("job", "list").stdout.encode(), *map(store.read, store.sizes())]
         assert not any(os.environ["AWS_SECRET_ACCESS_KEY"].encode() in data for data in seen)
+
+    def test_the_readmes_layout_ships_neither_data_nor_secrets(self, ray, real, tmp_path):
+        tracked = subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines()
+        for name in tracked:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, tmp_path / name)
+        shutil.copytree(real, tmp_path / "data/real")
+        shutil.copytree(WEIGHTS / "model", tmp_path / "models/world")
+        (tmp_path / ".env").write_text("HF_TOKEN=planted")
+        for name in "data/large.bin", "iter_2000.pt":
+            with (tmp_path / name).open("wb") as file:
+                file.truncate(600 * 2**20)  # more than Ray takes
+
+        def submit(*command):
+            return ray("job", "submit", "--working-dir", ".", "--", *command, cwd=tmp_path)
+
+        shipped = set(submit("ls", "-A").stdout.splitlines())
+        assert "jobs" in shipped and not {".env", "data", "models", "iter_2000.pt"} & shipped
+        pilot = "python", "jobs/pilot.py", f"out={tmp_path}/runs/pilot"
+        refused = submit(*pilot, "dataset=data/real", "model=models/world")
+        assert refused.returncode != 0 and "name those by absolute paths" in refused.stdout
+        job = submit(*pilot, f"dataset={tmp_path}/data/real", f"model={tmp_path}/models/world")
+        assert job.returncode == 0 and status(tmp_path / "runs/pilot").complete, job.stdout
 
     def test_an_idm_is_retrained_by_two_workers(self, ray, real, tmp_path):
         job = ray("job", "submit", "jobs/retrain_idm.py", f"dataset={real}", f"out={tmp_path}", "steps=6", "workers=2")

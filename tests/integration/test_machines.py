@@ -50,7 +50,15 @@ def test_a_worker_whose_link_is_cut_in_mid_run_changes_nothing(switch, real, tmp
 
     log = tmp_path / "job.log"
     with log.open("w") as file:
-        submitting = "ray", "job", "submit", "jobs/pilot.py", *words(real, "s3://lab/run")
+        submitting = (
+            "ray",
+            "job",
+            "submit",
+            "--address",
+            "http://127.0.0.1:8265",
+            "jobs/pilot.py",
+            *words(real, "s3://lab/run"),
+        )
         job = head.start(*submitting, folder=HOME, stdout=file, stderr=file)
 
     def chunks():
@@ -58,7 +66,7 @@ def test_a_worker_whose_link_is_cut_in_mid_run_changes_nothing(switch, real, tmp
 
     def busy_worker():
         assert job.poll() is None, log.read_text()
-        ready = re.search(r"a generator is ready on the machine (\S+),", log.read_text())
+        ready = re.search(r"generator ready on the machine (\S+),", log.read_text())
         return chunks() >= 4 and ready and ready[1]
 
     victim = wait_for(busy_worker, 300)

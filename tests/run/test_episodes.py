@@ -1,6 +1,7 @@
 """What an exported episode is grown from, and what it says about itself."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -123,3 +124,9 @@ def test_after_a_rejection_each_origin_still_names_its_entry_its_picture_and_the
         (1, "1.png", {"kitchen": "k1"}),
         (2, "2.png", {"kitchen": "k2"}),
     ]
+
+
+def test_an_origin_does_not_name_rays_temporary_copy_of_the_working_directory(small, own, tmp_path):
+    shipped = shutil.copytree(own, tmp_path / "working_dir_files/_ray_pkg_1/mine/real")
+    (episode,) = find_dataset(run(replace(small, dataset=str(shipped))).dataset).episodes
+    assert episode.origin.source == "mine/real"

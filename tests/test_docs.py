@@ -1,0 +1,52 @@
+"""What the docs show works as written."""
+
+import os
+import re
+import signal
+from dataclasses import fields
+
+import pytest
+
+from benchmarks.servers import running, wait_for
+from dreamreel.config import FinetuneConfig, IdmConfig, RunConfig
+from gen.card import Card
+from tests.conftest import ROOT
+
+
+def example(page, language):
+    return (ROOT / f"docs/{page}.md").read_text().split(f"```{language}\n")[1].split("```")[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "page"), [(RunConfig, "running"), (IdmConfig, "idm"), (FinetuneConfig, "finetuning"), (Card, "generation")]
+)
+def test_every_setting_is_documented(kind, page):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    assert [field.name for field in fields(kind) if f"`{field.name}`" not in text] == []
+
+
+def test_the_python_example_runs(real, tmp_path, monkeypatch, inline, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dreamreel.sandbox.recorded", lambda: real)
+    exec(example("python", "python"))
+    assert "(161, 16)" in capsys.readouterr().out and (tmp_path / "runs/mine-mixed/meta/info.json").exists()
+
+
+def test_the_slurm_script_takes_one_node_and_requeues_itself_before_its_time_limit(tmp_path):
+    script = example("cluster", "bash")
+    (tmp_path / "worker.sh").write_text(script.replace("/path/to/dreamreel/.venv/bin", str(tmp_path)))
+    called = tmp_path / "called"
+    called.touch()
+    (tmp_path / "activate").write_text(
+        f'ray() {{ echo "ray $*" >>{called}; sleep 5; }}\nscontrol() {{ echo "scontrol $*" >>{called}; }}\n'
+    )
+    slurm = {"SLURM_JOB_ID": "7", "SLURM_GPUS_ON_NODE": "8", "SLURM_CPUS_ON_NODE": "64"}
+    warning = signal.Signals["SIG" + re.search(r"#SBATCH .*--signal=B:(\w+)@", script)[1]]
+    with running("bash", tmp_path / "worker.sh", "head", env=os.environ | slurm) as job:
+        wait_for(called.read_text)
+        job.send_signal(warning)
+        wait_for(lambda: "scontrol" in called.read_text(), 4)
+    assert re.search("#SBATCH .*--nodes=1", script) and called.read_text().splitlines() == [
+        "ray start --block --address head:6379 --num-gpus 8 --num-cpus 64",
+        "scontrol requeue 7",
+    ]
