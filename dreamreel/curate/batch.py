@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gen.gates import distance, thumbnails
 from dreamreel.job_copy import as_submitted
+from gen.gates import distance, thumbnails
 from reelkit.episode import Episode, Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset, fingerprint
