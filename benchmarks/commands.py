@@ -14,15 +14,16 @@ import numpy as np
 
 from dreamreel.curate.batch import origin_in
 from reelkit.episode import Episode
-from reelkit.lerobot.layout import Template, camera_feature
+from reelkit.lerobot.layout import DatasetSpec, camera_feature
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
-from reelkit.pictures import resize
-from reelkit.progress import say
+from reelkit.progress import log
 from reelkit.schema import Camera
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
 from reelkit.text import text_table
-from reelkit.video import Clip, Encoding, encode
+from reelkit.video.clips import Clip
+from reelkit.video.encoding import Encoding, encode
+from reelkit.video.images import resize
 
 SIZE, FRAMES = 256, 300
 MODELS = {  # on `few`
@@ -55,7 +56,7 @@ def timed(words, folder):
     assert done.returncode == 0, done.stdout + re.sub("import time:.*\n", "", done.stderr)
     imports = sum(map(int, re.findall(r"^import time: +(\d+)", done.stderr, re.MULTILINE))) / 1e6
     megabytes = int(re.search(r"VmHWM:\s+(\d+)", done.stdout)[1]) // 1024
-    say(f"{words}: {seconds:.1f} s")
+    log.info(f"{words}: {seconds:.1f} s")
     return f"{seconds:.2f} s ({max(0, seconds - imports):.2f}), {megabytes} MB"
 
 
@@ -68,7 +69,7 @@ def enlarged(dataset, count=4):
         films = {key: encode(resize(v, SIZE, SIZE)[at], old.fps, Encoding()) for key, v in episode.views().items()}
         videos = {key: Clip.of(film, FRAMES) for key, film in films.items()}
         episodes.append(Episode(episode.task, episode.state[at], episode.action[at], videos))
-    return Template(old.fps, "large", old.features | cameras), episodes
+    return DatasetSpec(old.fps, "large", old.features | cameras), episodes
 
 
 def prepare(folder, template, episodes, few, many, trials):

@@ -24,17 +24,18 @@ from dreamreel.curate.stitch import stitch
 from dreamreel.locations import find_idm
 from dreamreel.sandbox.record import ENCODING, TEMPLATE
 from dreamreel.sandbox.replay import succeeds
-from dreamreel.sandbox.scene import Layout
+from dreamreel.sandbox.scene import Scene
 from dreamreel.sandbox.simulator import Simulator
 from idm.model import Idm
 from reelkit.episode import Episode
 from reelkit.lerobot.layout import ACTION, STATE, camera_feature
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
-from reelkit.pictures import resize
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
 from reelkit.text import text_table
-from reelkit.video import Clip, Decoded, Encoding, encode
+from reelkit.video.clips import Clip, Decoded
+from reelkit.video.encoding import Encoding, encode
+from reelkit.video.images import resize
 
 EPISODES, LENGTH, SIZE = 4, 160, 128
 LEROBOTS = {"av1": Encoding("av1", crf=30, preset="12"), "h264": Encoding("h264", crf=30, preset="medium")}
@@ -122,7 +123,7 @@ def after_retiming(episodes):
     """Whether each episode replays from labels of its video at 20 fps, and of the same motion filmed at 16."""
     idm, outcomes = Idm.load(find_idm("sandbox")[0], torch.device("cpu")), []
     for views, actions, origin in episodes:
-        simulator, poses, pictures = Simulator(Layout.numbered(origin.layout)), [], []
+        simulator, poses, pictures = Simulator(Scene.numbered(origin.layout)), [], []
         for action in actions:
             poses.append(simulator.data.qpos.copy())
             simulator.step(action)

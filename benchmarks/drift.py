@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.runs import exported, seams, success
 from dreamreel import sandbox
-from gen.gates import look_at
+from gen.gates import measure_chunk
 from gen.load import load_model
 from reelkit.lerobot.reader import open_dataset
 from reelkit.text import text_table
@@ -33,7 +33,7 @@ class BestOfTwo:
 
     def generate(self, context, prompt, seed):
         def badness(frames):
-            measures = look_at(frames, context, self.tiling).measures
+            measures = measure_chunk(frames, context, self.tiling).measures
             return sum(value for name, value in measures.items() if name.startswith(("jump", "blur")))
 
         return min((self.model.generate(context, prompt, seed + n) for n in range(2)), key=badness)

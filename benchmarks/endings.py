@@ -12,13 +12,13 @@ import numpy as np
 from benchmarks import PUBLIC_DATA
 from benchmarks.replays import layouts, rate
 from dreamreel import sandbox
-from dreamreel.run.story import MIN_SHARE_OF_SHORTEST
-from gen.ending import HALFWAY, Milestones, collect_milestones, looks_finished
+from dreamreel.run.rollout import MIN_SHARE_OF_SHORTEST
+from gen.stopping import HALFWAY, ProgressEstimator, collect_milestones, looks_finished
 from gen.tiling import Tiling, arrange
 from reelkit.episode import Episode
 from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.text import text_table
-from reelkit.video import Decoded
+from reelkit.video.clips import Decoded
 
 SHARES = 1.0, 0.6, 0.3  # of an episode's frames, after which it is judged
 FRAMES_PER_CHUNK = {"sandbox": 32, "G1": 92}
@@ -37,7 +37,7 @@ def in_motion(episode: Episode) -> Episode:
 
 def verdicts(seen: Sequence[Episode], unseen: Sequence[Episode], tiling: Tiling, chunk: int) -> Iterator[list[bool]]:
     """For each unseen episode, whether it counts as finished after each of SHARES."""
-    milestones = Milestones(collect_milestones(seen, tiling))
+    milestones = ProgressEstimator(collect_milestones(seen, tiling))
 
     def is_finished(episode: Episode, share: float) -> bool:
         last = round(share * (len(episode) - 1))

@@ -10,8 +10,8 @@ from dreamreel.locations import find_card, find_idm
 from dreamreel.sandbox.replay import succeeds
 from gen.chain import next_chunk
 from gen.load import load_model
+from reelkit.hashing import seed_from
 from reelkit.lerobot.reader import open_dataset
-from reelkit.plain import seed_from
 from reelkit.text import text_table
 
 

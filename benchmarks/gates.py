@@ -7,40 +7,22 @@ import tempfile
 from collections import defaultdict
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from benchmarks import CACHE
 from benchmarks.replays import layouts, rate
 from dreamreel.config import FinetuneConfig, RunConfig
 from dreamreel.locations import find_dataset, fit_card
 from dreamreel.run.driver import run
-from dreamreel.run.request import read_request
-from dreamreel.run.status import read_stories
+from dreamreel.run.manifest import read_manifest
+from dreamreel.run.status import read_rollouts
 from dreamreel.training import finetune
-from gen.gates import look_at
+from gen.gates import measure_chunk
 from gen.load import load_model
+from reelkit.gates import exceeded
 from reelkit.lerobot.writer import write_dataset
-from reelkit.limits import beyond
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
 from reelkit.text import text_table
-
-
-def planted(chunk, later, tile, rng):
-    """`chunk` starts with its context frame. `later` is the same, had 10 frames been skipped after that one."""
-
-    def with_new(frames):
-        return np.concatenate([chunk[:1], np.clip(frames, 0, 255).round().astype(np.uint8)])
-
-    new, black = chunk[1:].astype(np.float32), chunk[1:].copy()
-    black[:, :, rng.integers(chunk.shape[2] // tile) * tile :][:, :, :tile] = 0
-    return {
-        "frozen in mid-task": chunk[:1].repeat(len(chunk), 0),
-        "15 levels of drift": with_new(new + rng.choice([-15, 15])),
-        "10 frames skipped": with_new(later[1:]),
-        "a black tile": with_new(black),
-        "noise of 20 levels": with_new(new + rng.normal(0, 20, new.shape)),
-        "blur of 3% of the width": with_new(gaussian_filter(new, (0, 0.03 * tile, 0.03 * tile, 0))),
-    }
+from tests.support.planted_faults import planted
 
 
 def flagged(real, model, most=50):
@@ -50,7 +32,7 @@ def flagged(real, model, most=50):
         write_dataset(Folder(f"{folder}/known"), real.template, real.episodes[:known])
         run(RunConfig(dataset=f"{folder}/known", model=model, out=f"{folder}/run", chunks=1, until="generate"))
         store = Folder(f"{folder}/run")
-        limits = read_stories(store, read_request(store))[0].limits
+        limits = read_rollouts(store, read_manifest(store))[0].limits
 
     card, rng, caught = fit_card(model, real), np.random.default_rng(0), defaultdict(list)
     model, tiling = load_model(card, "exact", [], "cpu"), card.tiling
@@ -59,7 +41,7 @@ def flagged(real, model, most=50):
         for start in range(rng.integers(16), int(0.75 * len(frames)) - card.frames, card.frames - 1):
             chunk, later = (model.reconstruct(frames[at : at + card.frames]) for at in (start, start + 10))
             for name, clip in ({"real clips rejected": chunk} | planted(chunk, later, card.height, rng)).items():
-                caught[name].append(bool(beyond(look_at(clip, frames[:1], tiling).measures, limits)))
+                caught[name].append(bool(exceeded(measure_chunk(clip, frames[:1], tiling).measures, limits)))
     return caught
 
 

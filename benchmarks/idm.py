@@ -20,7 +20,7 @@ from reelkit.text import text_table
 MOVES = 0.05  # a dimension moves if holding the start state misses it by this much: radians, or of a hand's travel
 
 
-def through_codec(model, views):
+def reconstruct_frames(model, views):
     frames = model.card.tiling.join(views)
     padded = np.pad(frames, ((0, -(len(frames) - 1) % 4), (0, 0), (0, 0), (0, 0)), mode="edge")
     return model.card.tiling.tiles(model.reconstruct(padded)[: len(frames)])
@@ -77,7 +77,7 @@ def main():
         views = episode.views()
         # With no start state, so that the figures are the network's own.
         filmed.append(idm.label([views]))
-        coded.append(idm.label([through_codec(model, views)]))
+        coded.append(idm.label([reconstruct_frames(model, views)]))
         paired.append(two_frames.label(baseline, views))
 
     actions = {

@@ -14,14 +14,15 @@ import torch
 from dreamreel.sandbox.record import TEMPLATE, demonstrate
 from idm import fit as fitting
 from idm import train
-from reelkit import shuffle
 from reelkit.lerobot.layout import camera_feature
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
-from reelkit.pictures import resize
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
 from reelkit.text import text_table
-from reelkit.video import Clip, Encoding, encode
+from reelkit.training import frame_sampler
+from reelkit.video.clips import Clip
+from reelkit.video.encoding import Encoding, encode
+from reelkit.video.images import resize
 
 EPISODES, LENGTH, SIZE, BATCH = 720, 289, 256, 64
 LEROBOTS = Encoding("av1", crf=30)
@@ -60,7 +61,7 @@ def main():
         raise MeasuredError(decoding, (time.process_time() - started) / 20 * stage.steps / 2)
 
     fit, fitting.fit = fitting.fit, measure
-    steps = 2 * shuffle.USES_PER_FRAME * (shuffle.POOL_BYTES // (3 * 96 * 96 * 3)) // BATCH
+    steps = 2 * frame_sampler.USES_PER_FRAME * (frame_sampler.POOL_BYTES // (3 * 96 * 96 * 3)) // BATCH
     with tempfile.TemporaryDirectory() as folder:
         dataset = reference_set(f"{folder}/data")
         recipe = train.Recipe(backbone="small", size=96, steps=steps, batch=BATCH, seed=0)

@@ -11,10 +11,10 @@ from playwright.sync_api import sync_playwright
 from dreamreel.config import RunConfig
 from dreamreel.locations import find_dataset
 from dreamreel.run.driver import run
+from dreamreel.run.manifest import read_manifest
 from dreamreel.run.overview import write_report
-from dreamreel.run.request import read_request
-from dreamreel.run.status import REPORT, read_stories, summarise
-from reelkit.store import Folder
+from dreamreel.run.status import REPORT, read_rollouts, summarise
+from reelkit.storage.folder import Folder
 
 
 def main():
@@ -27,8 +27,8 @@ def main():
         else:
             run(RunConfig(out=folder))
         store = Folder(folder)
-        request = read_request(store)
-        narrator, stories = read_stories(store, request)
+        request = read_manifest(store)
+        narrator, stories = read_rollouts(store, request)
         stories = list(islice(cycle(stories), 1440))
         write_report(store, request, narrator, stories, summarise(request, stories), find_dataset("sandbox"), None)
 

@@ -6,10 +6,10 @@ from torch import nn
 from torch.nn import functional
 
 from dreamreel.sandbox.record import TEMPLATE
-from dreamreel.sandbox.scene import TASKS, Layout
+from dreamreel.sandbox.scene import TASKS, Scene
 from dreamreel.sandbox.simulator import SIZE, Simulator
-from reelkit.training import Stage, fit
-from reelkit.weights import mixed_precision
+from reelkit.training.loop import Stage, fit
+from reelkit.training.weights import mixed_precision
 
 CHUNK, PLAYED = 16, 8  # actions predicted at a time, and how many of them are played before looking again
 PATIENCE = 240  # steps; nearly twice what a demonstration takes
@@ -70,12 +70,12 @@ def train(dataset, steps, seed, out):
 
     def loss(step, rng):
         rows = rng.integers(len(owners), size=BATCH)
-        ahead, end = rows[:, None] + np.arange(CHUNK), ends[owners[rows], None]
-        wanted = (action[np.minimum(ahead, end - 1)] - policy.action_mean) / policy.action_scale
+        prefetch_map, end = rows[:, None] + np.arange(CHUNK), ends[owners[rows], None]
+        wanted = (action[np.minimum(prefetch_map, end - 1)] - policy.action_mean) / policy.action_scale
         pictures = torch.from_numpy(np.stack([picture(row, rng) for row in rows]))
         felt = state[rows] + STATE_NOISE * policy.state_scale * torch.randn_like(state[rows])
         errors = functional.l1_loss(policy(pictures, felt, tasks[owners[rows]]), wanted, reduction="none")
-        return errors[torch.from_numpy(ahead < end)].mean()
+        return errors[torch.from_numpy(prefetch_map < end)].mean()
 
     fit(policy, loss, Stage("policy", steps, 2e-3, seed), out)
     return policy
@@ -84,7 +84,7 @@ def train(dataset, steps, seed, out):
 @torch.no_grad()
 def attempt(policy, layout):
     """Closed loop. Returns whether the task was solved at any step, and what the policy saw: [T, cameras, H, W, 3]."""
-    simulator, seen = Simulator(Layout.numbered(layout)), []
+    simulator, seen = Simulator(Scene.numbered(layout)), []
     task = torch.tensor([TASKS.index(simulator.layout.task)])
     for _ in range(PATIENCE // PLAYED):
         seen.append(simulator.pictures())

@@ -23,16 +23,16 @@ from dreamreel.curate.stitch import stitch
 from dreamreel.locations import find_dataset
 from dreamreel.report.compare import compare
 from dreamreel.run.driver import run
-from dreamreel.run.request import read_request
-from dreamreel.run.status import read_stories
-from dreamreel.sandbox.scene import Layout
+from dreamreel.run.manifest import read_manifest
+from dreamreel.run.status import read_rollouts
+from dreamreel.sandbox.scene import Scene
 from dreamreel.sandbox.simulator import FPS, Simulator
 from dreamreel.training import finetune, train_idm
 from reelkit.lerobot.writer import write_dataset
-from reelkit.pictures import write_picture
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
 from reelkit.text import text_table
-from reelkit.video import PREVIEW, encode
+from reelkit.video.encoding import PREVIEW, encode
+from reelkit.video.images import encode_image
 
 CONTRASTS = "B2-B0", "B3-B1", "B4-B2", "B2 fresh-B0"  # named before the final run; the first is the headline
 FILMED = 4  # trials of each policy
@@ -97,17 +97,17 @@ def start_pictures(folder, count):
     folder.mkdir(parents=True, exist_ok=True)
     batch = []
     for number in range(count):
-        scene = Simulator(Layout.numbered(sandbox.FRESH_LAYOUTS + number))
-        (folder / f"{number}.png").write_bytes(write_picture(np.hstack(scene.pictures())))
+        scene = Simulator(Scene.numbered(sandbox.FRESH_LAYOUTS + number))
+        (folder / f"{number}.png").write_bytes(encode_image(np.hstack(scene.pictures())))
         batch.append({"input_video": f"{number}.png", "prompt": scene.layout.task, "start_state": scene.state.tolist()})
     (folder / "batch.json").write_text(json.dumps(batch))
     return str(folder / "batch.json")
 
 
 def would_pass(store):
-    request = read_request(store)
+    request = read_manifest(store)
     gated = replace(request, config=replace(request.config, gates=True, retries=0))
-    return sum(story.outcome == "done" for story in read_stories(store, gated)[1])
+    return sum(story.outcome == "done" for story in read_rollouts(store, gated)[1])
 
 
 def trials(arm, dataset, seed, steps, layouts, work, results):
@@ -118,7 +118,7 @@ def trials(arm, dataset, seed, steps, layouts, work, results):
         video = f"{arm}-{seed}-{layout}.mp4" if len(rows) < FILMED else ""
         if video:
             (results / video).write_bytes(encode(np.concatenate(seen.swapaxes(0, 1), axis=2), FPS / 4, PREVIEW))
-        rows.append((arm, Layout.numbered(layout).task, layout, seed, solved, video))
+        rows.append((arm, Scene.numbered(layout).task, layout, seed, solved, video))
     return rows
 
 

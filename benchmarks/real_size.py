@@ -18,8 +18,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks import PUBLIC_DATA
+from dreamreel.cluster.connect import local_gpu_ids
 from dreamreel.locations import find_dataset
-from dreamreel.run.cluster import local_gpu_ids
 from dreamreel.run.status import status
 from reelkit.hardware import GB
 from reelkit.text import text_table
@@ -34,8 +34,8 @@ def build(folder, chunk):
     """Write the base folder, the checkpoint and the guardrail's weights. Returns the bytes of the model's weights."""
     import torch
 
-    from benchmarks import random_cosmos
-    from benchmarks.random_guardrail import write_guardrail
+    from tests.support import random_cosmos
+    from tests.support.random_guardrail import write_guardrail
 
     write_guardrail(folder / "hub")
     pipeline = random_cosmos.cast(random_cosmos.pipeline("predict2", random_cosmos.REAL_2B), "cpu", torch.bfloat16)

@@ -11,10 +11,10 @@ from gen.card import CARD
 from gen.miniature import Miniature, read_miniature, train_transformer
 from gen.sources import MINIATURE_WEIGHTS
 from reelkit.lerobot.reader import open_dataset
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
 from reelkit.text import text_table
-from reelkit.training import Stage
-from reelkit.weights import to_safetensors
+from reelkit.training.loop import Stage
+from reelkit.training.weights import to_safetensors
 
 
 def undertrained(episodes=100, steps=300):

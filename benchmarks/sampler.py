@@ -18,17 +18,17 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import random_cosmos
 from benchmarks.gpu import Figures, require
 from benchmarks.gpu.instruments import counting_eager_blocks, describe, peak_gpu_gb, timed, working_device
 from benchmarks.gpu.workload import NEGATIVE_PROMPT, PROMPT, REAL, Workload
 from gen.cosmos import from_pipeline
-from gen.model import LatentModel
-from gen.network import Network
-from gen.sampler import Karras, Solver, fast
-from gen.wan import WanCodec
+from gen.diffusion.latent_model import LatentModel
+from gen.diffusion.solvers import EdmSolver, Solver, fast
+from gen.diffusion.transformer import Network
+from gen.diffusion.vae import WanVae
 from reelkit.hardware import GB
 from reelkit.text import text_table
+from tests.support import random_cosmos
 
 FAMILIES = "predict2", "predict2.5"
 STEPS = 35
@@ -41,7 +41,7 @@ SMALL = Workload(random_cosmos.SMALL, width=64, height=64, frames=93, dtype=torc
 # Tight tiling keeps 59% of the tokens at real size, and 56% at the small one.
 REAL_TIGHT = replace(REAL, height=256)
 SMALL_TIGHT = replace(SMALL, width=48, height=48)
-WARM_UP_SOLVER = Karras(3, guide_above=10)  # one step with guidance and one without, which compile separately
+WARM_UP_SOLVER = EdmSolver(3, guide_above=10)  # one step with guidance and one without, which compile separately
 WARM_UP_STEPS = 1
 
 
@@ -159,7 +159,7 @@ def contenders(
     if exact.network.folds_padding:
         plain = Network(pipeline.transformer, context_time=exact.card.context_time)
         plain.folds_padding = False
-        models[", no CPU savings"] = replace(exact, network=plain, codec=WanCodec(stock_vae))
+        models[", no CPU savings"] = replace(exact, network=plain, codec=WanVae(stock_vae))
 
     rows = stock_rows(family, pipeline, workload, steps, compile_too=device.type == "cuda")
     for suffix, model in models.items():
@@ -217,9 +217,9 @@ def real_size_work() -> dict[str, Figures]:
     stock, ours = teraflops(REAL)
     counted = {
         "stock": (2 * STEPS, stock),
-        "exact": (forwards(Karras(STEPS)), ours),
+        "exact": (forwards(EdmSolver(STEPS)), ours),
         "fast": (forwards(fast(STEPS)), ours),
-        "exact, tight tiling": (forwards(Karras(STEPS)), teraflops(REAL_TIGHT)[1]),
+        "exact, tight tiling": (forwards(EdmSolver(STEPS)), teraflops(REAL_TIGHT)[1]),
     }
     return {name: {"forwards": count, "petaflops": count * each / 1000} for name, (count, each) in counted.items()}
 

@@ -16,16 +16,17 @@ import numpy as np
 import psutil
 
 from benchmarks import CACHE
-from benchmarks.servers import Minio, ray_head
-from benchmarks.simulated_gpus import own_gpu, simulated_gpus
 from dreamreel import sandbox
 from dreamreel.config import RunConfig
 from dreamreel.locations import find_card
 from dreamreel.run.driver import run
 from dreamreel.run.status import status
-from reelkit.progress import say
-from reelkit.store import Folder, open_store
+from reelkit.progress import log
+from reelkit.storage.folder import Folder
+from reelkit.storage.locations import open_store
 from reelkit.text import text_table
+from tests.support.servers import Minio, ray_head
+from tests.support.simulated_gpus import own_gpu, simulated_gpus
 
 START_UP = 14  # entries in a run whose cost is taken as that of starting, and left out of the cost for each entry
 GPUS = 8
@@ -162,7 +163,7 @@ def main():
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             for row in parts[name](Path(folder)):
-                say(": ".join(row))
+                log.info(": ".join(row))
                 rows.append(row)
     print(text_table(("", ""), rows))
 

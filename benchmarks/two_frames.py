@@ -9,13 +9,13 @@ import torch
 
 from benchmarks import CACHE
 from dreamreel import sandbox
-from idm.network import FrameReader
+from idm.networks import FrameEncoder
 from idm.split import split_episodes
 from reelkit.lerobot.reader import open_dataset
-from reelkit.shuffle import Shuffler
-from reelkit.store import Folder
-from reelkit.training import Stage, fit
-from reelkit.weights import load_safetensors, mixed_precision, to_safetensors
+from reelkit.storage.folder import Folder
+from reelkit.training.frame_sampler import FrameSampler
+from reelkit.training.loop import Stage, fit
+from reelkit.training.weights import load_safetensors, mixed_precision, to_safetensors
 
 GAP, BATCH = 16, 32  # as many pictures in a step as our IDM sees
 STEPS = 9000  # takes as long as all of the shipped IDM's training; the benchmark prints the time
@@ -35,12 +35,12 @@ class Later:
 
 def trained():
     """The network, and the CPU seconds that training it took."""
-    store, network = Folder(CACHE / "two-frames"), FrameReader(views=6, size=64, outputs=GAP * 7)
+    store, network = Folder(CACHE / "two-frames"), FrameEncoder(views=6, size=64, outputs=GAP * 7)
     if not store.exists("seconds.json"):
         started = time.process_time()
         episodes = split_episodes(open_dataset(sandbox.recorded(1600, sandbox.TRAINING_LAYOUTS)), 0).training
         paired = [replace(e, videos={**e.videos, **{f"{k}+": Later(v) for k, v in e.videos.items()}}) for e in episodes]
-        shuffler = Shuffler(paired, lambda views, _: np.stack(list(views.values()), axis=1), STEPS, BATCH, seed=0)
+        shuffler = FrameSampler(paired, lambda views, _: np.stack(list(views.values()), axis=1), STEPS, BATCH, seed=0)
         windows = (e.action[np.minimum(np.arange(len(e))[:, None] + np.arange(GAP), len(e) - 1)] for e in episodes)
         targets = (torch.from_numpy(np.concatenate(list(windows))) / SCALE).flatten(1)
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from dreamreel.locations import find_card, find_dataset, open_out
 from gen.card import CARD, FILES, Card
-from gen.checkpoint import FineTune, fine_tunes
+from gen.checkpoint import WeightPatch, weight_patches
 from gen.files import HUB
 from gen.pipeline import empty_transformer
 from gen.sources import ADAPTER_CONFIG
 from reelkit.errors import InputError, WorkError
-from reelkit.hub import download
-from reelkit.pictures import write_picture
-from reelkit.progress import log, say
-from reelkit.store import open_file, open_store
+from reelkit.progress import log
+from reelkit.storage.hub import download
+from reelkit.storage.locations import open_file, open_store
 from reelkit.text import text_table
+from reelkit.video.images import encode_image
 
 PICTURE = "tiling.png"
 
@@ -61,8 +61,8 @@ def adopt(
     if tune:
         _check_keys(card, tune)
 
-    say(f"check that the checkpoint was trained like this, and edit the card if not:\n{_conditions(card, tune)}")
-    store.write(PICTURE, write_picture(card.tiling.join(real.episodes[0].views([0]))[0]))
+    log.info(f"check that the checkpoint was trained like this, and edit the card if not:\n{_conditions(card, tune)}")
+    store.write(PICTURE, encode_image(card.tiling.join(real.episodes[0].views([0]))[0]))
     store.write(CARD, card.to_yaml())
     return store.location
 
@@ -80,11 +80,11 @@ def _absolute(file: str) -> str:
     return store.where(key)
 
 
-def _with_weights(card: Card, location: str, alpha: float | None) -> tuple[Card, FineTune | None]:
+def _with_weights(card: Card, location: str, alpha: float | None) -> tuple[Card, WeightPatch | None]:
     """Also returns the fine-tune at `location`, unless that is a whole diffusers folder."""
     if location.endswith(FILES):
         card = replace(card, checkpoint=_absolute(location), lora_alpha=alpha, adapter=None)
-        return card, fine_tunes(card)[0]
+        return card, weight_patches(card)[0]
     if alpha is not None:
         raise InputError(f"--lora-alpha is for a single file, and {location} is a folder, which states its own")
     on_hub = location.startswith(HUB)
@@ -92,7 +92,7 @@ def _with_weights(card: Card, location: str, alpha: float | None) -> tuple[Card,
     location = location if on_hub else folder.location
     if folder.exists(ADAPTER_CONFIG):
         card = replace(card, checkpoint=None, adapter=location)
-        return card, fine_tunes(card)[0]
+        return card, weight_patches(card)[0]
     if folder.exists("model_index.json"):
         return replace(card, weights=location, revision=None, checkpoint=None, lora_alpha=None, adapter=None), None
     raise InputError(
@@ -120,7 +120,7 @@ def _with_lora_base(card: Card, start: Card, lora: str, onto: str | Path | None)
     return replace(card, checkpoint=_absolute(str(onto)), adapter=lora)
 
 
-def _check_keys(card: Card, tune: FineTune) -> None:
+def _check_keys(card: Card, tune: WeightPatch) -> None:
     try:
         transformer = empty_transformer(card)
     except (InputError, WorkError) as error:
@@ -129,7 +129,7 @@ def _check_keys(card: Card, tune: FineTune) -> None:
         tune.check(transformer)
 
 
-def _conditions(card: Card, tune: FineTune | None) -> str:
+def _conditions(card: Card, tune: WeightPatch | None) -> str:
     """What no checkpoint file states, with the option that changes each."""
     schedule = f"shift {card.shift:g}" if card.schedule == "shift" else card.schedule or "as shipped"
     other_base = (

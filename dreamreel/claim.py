@@ -4,13 +4,14 @@ from dataclasses import asdict
 from typing import Any
 
 from dreamreel.config import FinetuneConfig, IdmConfig
-from dreamreel.run.identity import footage_id
+from dreamreel.run.identity import video_id
 from gen.card import Card
 from reelkit.errors import InputError
+from reelkit.hashing import digest
 from reelkit.lerobot.reader import Dataset
 from reelkit.migrations import upgrade_claim
-from reelkit.plain import digest, from_json, require_format, to_json
-from reelkit.store import Store
+from reelkit.serialization import from_json, require_format, to_json
+from reelkit.storage.store import Store
 
 CLAIM = "training.json"
 FORMAT = 2
@@ -33,7 +34,7 @@ def claim(
     wanted |= {
         "format": FORMAT,
         "dataset": dataset.fingerprint,
-        "footage": footage_id(dataset),
+        "footage": video_id(dataset),
         "episodes": digest(dataset.numbers),
     }
     where = out.where(CLAIM)

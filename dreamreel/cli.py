@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option, Typer
 
 from dreamreel.job_copy import JOB_COPY_ADVICE, is_in_job_copy
-from reelkit.cache import keep_compiled_kernels
 from reelkit.errors import InputError, WorkError
+from reelkit.storage.cache import keep_compiled_kernels
 
 
 def _commands(about: str) -> Typer:
@@ -42,7 +42,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _show(result: object, as_json: bool, text: str | None = None, ok: bool = True) -> None:
-    from reelkit.plain import to_json
+    from reelkit.serialization import to_json
 
     print(to_json(result, indent=2).decode().rstrip() if as_json else text or result)
     if not ok:

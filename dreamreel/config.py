@@ -8,14 +8,14 @@ from typing import Any, Literal, TypeVar
 from gen.chain import check_context
 from reelkit.errors import InputError, choices
 from reelkit.hardware import Device
-from reelkit.plain import build, is_yaml
-from reelkit.store import open_file
+from reelkit.serialization import is_yaml, parse_as
+from reelkit.storage.locations import open_file
 
 T = TypeVar("T", "RunConfig", "IdmConfig", "FinetuneConfig")
 
 _PACKAGED = Path(__file__).parent / "configs"  # in a wheel; in a checkout they stand beside the package
 PRESETS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[1] / "configs"
-MOST_ENTRIES, MOST_CHUNKS = 1_000_000, 200
+MAX_ENTRIES, MAX_CHUNKS = 1_000_000, 200
 LISTS = "tasks", "waive"  # on the command line, each word adds one item
 
 
@@ -63,7 +63,7 @@ class RunConfig(CommonConfig):
         if isinstance(self.entries, str) and self.entries.removeprefix("-").isdecimal():
             object.__setattr__(self, "entries", int(self.entries))
         check_context(self.context)
-        _require(self, entries=(1, MOST_ENTRIES), chunks=(1, MOST_CHUNKS), retries=(0, 1000), workers=(1, 10_000))
+        _require(self, entries=(1, MAX_ENTRIES), chunks=(1, MAX_CHUNKS), retries=(0, 1000), workers=(1, 10_000))
         _require(self, tolerance=(0, 1000), deadline=(1, 10**6), seed=(0, 2**63))
 
     @property
@@ -131,7 +131,7 @@ def load_config(kind: type[T], source: str | Path, words: Sequence[str] = ()) ->
     for key in settings:
         if key not in known:
             raise InputError(f"there is no setting called {key}: {choices(str(key), known)}")
-    return build(kind, settings, "the configuration")
+    return parse_as(kind, settings, "the configuration")
 
 
 def _read(source: str) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reelkit.errors import InputError
-from reelkit.hashing import file_hashes
 from reelkit.lerobot.layout import INFO
 from reelkit.migrations import exports_of_format_1
-from reelkit.plain import build, from_json, to_json
-from reelkit.progress import say
-from reelkit.store import Store
+from reelkit.progress import log
+from reelkit.serialization import from_json, parse_as, to_json
+from reelkit.storage.file_hashes import file_hashes
+from reelkit.storage.store import Store
 from reelkit.text import text_table
 
 EXPORTS = "exports"
@@ -44,7 +44,7 @@ def write_export(run: Store, export: Export) -> None:
 def read_export(run: Store, folder: str) -> Export | None:
     """None if the export was never finished, or its record is damaged."""
     try:
-        return build(Export, from_json(run.read(_key(folder)), folder), folder)
+        return parse_as(Export, from_json(run.read(_key(folder)), folder), folder)
     except (FileNotFoundError, InputError):
         return None
 
@@ -53,7 +53,7 @@ def list_exports(run: Store) -> list[Export]:
     """Oldest first."""
     folders = [f"datasets/{key.rpartition('/')[2].removesuffix('.json')}" for key in run.sizes(EXPORTS)]
     exports = [export for folder in folders if (export := read_export(run, folder))]
-    exports += [build(Export, plain, run.location) for plain in exports_of_format_1(run, known=folders)]
+    exports += [parse_as(Export, plain, run.location) for plain in exports_of_format_1(run, known=folders)]
     return sorted(exports, key=lambda export: export.finished)
 
 
@@ -105,7 +105,7 @@ def dataset_of_run(run: Store) -> str:
             f"  to take the earlier export of {export.episodes} episodes, name {location}"
         )
     if len(exports) > 1 or not is_meant_to_export:
-        say(
+        log.info(
             f"using the run's last export, of {export.episodes} episodes: {location}; `dreamreel status` lists them all"
         )
     return location

@@ -10,9 +10,10 @@ from gen.card import CARD, FILES, Card, read_card
 from idm.card import IdmCard, read_idm_card
 from reelkit.errors import InputError, choices
 from reelkit.lerobot.reader import Dataset, open_dataset
-from reelkit.plain import is_yaml
 from reelkit.schema import Schema
-from reelkit.store import Store, open_store
+from reelkit.serialization import is_yaml
+from reelkit.storage.locations import open_store
+from reelkit.storage.store import Store
 
 
 def find_dataset(name: str | Path) -> Dataset:

@@ -10,14 +10,14 @@ from dreamreel.locations import find_dataset, find_idm, open_out, require_idm_fi
 from dreamreel.report.plots import predicted_against_true
 from idm.evaluate import Scores, label_all, score
 from idm.model import Idm
-from idm.split import require_labels
 from reelkit.episode import Episode
 from reelkit.errors import InputError
-from reelkit.plain import to_json
+from reelkit.lerobot.labels import require_labels
 from reelkit.progress import log
 from reelkit.schema import names_of
-from reelkit.store import Store
-from reelkit.weights import default_device
+from reelkit.serialization import to_json
+from reelkit.storage.store import Store
+from reelkit.training.weights import default_device
 
 SCORES, PLOTS = "scores.json", "predictions.png"
 

@@ -7,12 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dreamreel.claim import CLAIM, claim
+from dreamreel.cluster.connect import connected
+from dreamreel.cluster.launch import launch, needs_ray
+from dreamreel.cluster.preflight import Needs, check_machines, use_gpus
 from dreamreel.config import FinetuneConfig, IdmConfig
 from dreamreel.curate.selection import Reasons, select_real
 from dreamreel.locations import find_card, find_dataset, fit_card, open_out, require_even_sizes
-from dreamreel.run.cluster import connected
-from dreamreel.run.launch import launch, needs_ray
-from dreamreel.run.preflight import Needs, check_machines, use_gpus
 from gen.card import CARD, Card
 from gen.chain import reconstructed_chunks
 from gen.files import Files
@@ -26,9 +26,10 @@ from reelkit.episode import Episode, Views
 from reelkit.errors import InputError
 from reelkit.hardware import enough_memory, require_cuda
 from reelkit.lerobot.reader import Dataset
-from reelkit.plain import build, from_json
-from reelkit.progress import say
-from reelkit.store import Store, open_store
+from reelkit.progress import log
+from reelkit.serialization import from_json, parse_as
+from reelkit.storage.locations import open_store
+from reelkit.storage.store import Store
 
 if TYPE_CHECKING:
     import torch
@@ -96,7 +97,7 @@ def _read_scores(out: Store) -> "Scores | None":
         fingerprint_now = idm_fingerprint(out).encode()
         if out.get(SCORED_IDM) not in (None, fingerprint_now):
             return None
-        return build(Scores, from_json(out.read(SCORES), SCORES), SCORES)
+        return parse_as(Scores, from_json(out.read(SCORES), SCORES), SCORES)
     except (FileNotFoundError, InputError):
         return None
 
@@ -106,7 +107,7 @@ def _train_idm(config: IdmConfig, left_out: Reasons, model: Card | None, size: i
     from dreamreel.scoring import assess
     from idm import train
     from idm.model import Idm
-    from reelkit.training import rank
+    from reelkit.training.loop import rank
 
     dataset, out, device = _begin(config, left_out, device_name)
     split = split_episodes(dataset, config.seed)
@@ -176,7 +177,7 @@ def _finetune(config: FinetuneConfig, left_out: Reasons, base: Card | None, devi
     from dreamreel.report.plots import loss_curves
     from gen.lora import train_lora
     from gen.miniature import train_miniature
-    from reelkit.training import rank
+    from reelkit.training.loop import rank
 
     dataset, out, device = _begin(config, left_out, device_name)
     with enough_memory("this training", LESS_MEMORY):
@@ -234,5 +235,5 @@ def _begin(
     if device.type == "cuda":
         torch.cuda.set_device(device)
         hardware = f"{device} ({require_cuda().name})"
-    say(f"training on {hardware}, into {config.out}")
+    log.info(f"training on {hardware}, into {config.out}")
     return find_dataset(config.dataset).without(left_out), open_store(config.out), device

@@ -11,13 +11,13 @@ import yaml
 from gen.tiling import Grid, Tiling, arrange
 from reelkit.errors import InputError, choices
 from reelkit.migrations import upgrade_card
-from reelkit.plain import build, from_json, is_yaml, require_format, to_json
 from reelkit.schema import Schema
-from reelkit.store import open_file
+from reelkit.serialization import from_json, is_yaml, parse_as, require_format, to_json
+from reelkit.storage.locations import open_file
 
 CARD = "model.yaml"
 FILES = ".pt", ".pth", ".safetensors"  # weights with any other name are a folder
-MOST_PIXELS = 4096  # on a side
+MAX_SIDE_PIXELS = 4096  # on a side
 MAX_FRAMES = 1001  # in a chunk
 MIN_STEPS_PER_FRAME = 0.1
 MAX_STEPS_PER_FRAME = 10.0
@@ -60,8 +60,10 @@ class Card:
     def __post_init__(self) -> None:
         if not 9 <= self.frames <= MAX_FRAMES or (self.frames - 1) % 4:
             raise InputError(f"frames: {self.frames} must be 4k + 1 and from 9 to {MAX_FRAMES}, such as 93")
-        if any(side % 16 or not 0 < side <= MOST_PIXELS for side in (self.width, self.height)):
-            raise InputError(f"{self.width}x{self.height}: each side must divide by 16 and be at most {MOST_PIXELS}")
+        if any(side % 16 or not 0 < side <= MAX_SIDE_PIXELS for side in (self.width, self.height)):
+            raise InputError(
+                f"{self.width}x{self.height}: each side must divide by 16 and be at most {MAX_SIDE_PIXELS}"
+            )
         if not 0 < (self.steps_per_frame or self.fps or 0) < float("inf"):
             raise InputError("steps_per_frame is needed: 1 if the model was tuned on consecutive frames")
         if self.steps_per_frame and not MIN_STEPS_PER_FRAME <= self.steps_per_frame <= MAX_STEPS_PER_FRAME:
@@ -157,4 +159,4 @@ def read_card(location: str) -> Card:
         if isinstance(value, str) and "://" not in value and not value.startswith(("/", "~")):
             scheme, marker, folder = store.location.rpartition("://")
             plain[name] = scheme + marker + posixpath.normpath(f"{folder}/{value}")
-    return build(Card, plain, where)
+    return parse_as(Card, plain, where)

@@ -2,27 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from gen.guardrail import Guardrail
+from gen.world_model import WorldModel
 from reelkit.episode import Frames
 from reelkit.errors import InputError
-
-
-class NotFiniteError(Exception):
-    """The model gave NaN or infinity."""
-
-
-class WorldModel(Protocol):
-    def generate(self, context: Frames, prompt: str, seed: int) -> Frames:
-        """A whole chunk of tiled frames, the first of which redraw the context."""
-        ...
-
-    def reconstruct(self, frames: Frames) -> Frames:
-        """1 + 4k real frames, passed through the model's codec."""
-        ...
 
 
 @dataclass(frozen=True, eq=False)

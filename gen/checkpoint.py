@@ -20,7 +20,7 @@ from gen.card import FILES, Card
 from gen.files import local_file
 from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_files
 from reelkit.errors import InputError
-from reelkit.plain import from_json
+from reelkit.serialization import from_json
 
 _WRAPPERS = re.compile(r"^(base_model\.model\.|transformer\.)|_checkpoint_wrapped_module\.|_orig_mod\.|base_layer\.")
 _LORA = re.compile(r"(.+)\.lora_([AB])(?:\.\w+)?\.weight")
@@ -35,7 +35,7 @@ _HARMLESS_TYPES: list[Any] = [
 
 
 @dataclass(frozen=True)
-class FineTune:
+class WeightPatch:
     """The tensors of a fine-tune under diffusers' names. They are mapped from its file, and not yet read."""
 
     location: str
@@ -44,7 +44,7 @@ class FineTune:
     alpha: float | None
     rank_stabilised: bool
     has_ema_choice: bool  # the file holds the weights both with and without their moving average
-    reopen: Callable[[], "FineTune"]  # maps the file again, so that the pages that were read can leave memory
+    reopen: Callable[[], "WeightPatch"]  # maps the file again, so that the pages that were read can leave memory
 
     def check(self, transformer: Any) -> None:
         shapes = {name: tuple(value.shape) for name, value in transformer.state_dict().items()}
@@ -71,12 +71,12 @@ class FineTune:
         return torch.addmm(weight.to(device, torch.float32), up, down, alpha=scale)
 
 
-def read_checkpoint(location: str, alpha: float | None, ema: bool = True) -> FineTune:
+def read_checkpoint(location: str, alpha: float | None, ema: bool = True) -> WeightPatch:
     """NVIDIA's `.pt`, or a safetensors file: a whole transformer, a LoRA, or both."""
     return _read(location, local_file(location), alpha, ema, rank_stabilised=False)
 
 
-def read_adapter(location: str) -> FineTune:
+def read_adapter(location: str) -> WeightPatch:
     """A PEFT folder."""
     folder = adapter_files(location).fetch()
     config = from_json(local_file(str(folder / ADAPTER_CONFIG)).read_bytes(), f"{location}/{ADAPTER_CONFIG}")
@@ -86,7 +86,7 @@ def read_adapter(location: str) -> FineTune:
     return _read(location, folder / ADAPTER_WEIGHTS, config.get("lora_alpha"), True, bool(config.get("use_rslora")))
 
 
-def fine_tunes(card: Card) -> list[FineTune]:
+def weight_patches(card: Card) -> list[WeightPatch]:
     """The card's checkpoint and adapter, in the order in which they apply."""
     adapter_is_file = card.adapter is not None and card.adapter.endswith(FILES)
     tunes = []
@@ -114,7 +114,7 @@ def _tensors(location: str, path: Path) -> dict[str, Tensor]:
     return dict(loaded["model"] if isinstance(loaded.get("model"), dict) else loaded)
 
 
-def _read(location: str, path: Path, alpha: float | None, ema: bool, rank_stabilised: bool) -> FineTune:
+def _read(location: str, path: Path, alpha: float | None, ema: bool, rank_stabilised: bool) -> WeightPatch:
     tensors = _tensors(location, path)
     has_ema_choice = all(any(name.startswith(prefix) for name in tensors) for prefix in ("net.", "net_ema."))
     if has_ema_choice:
@@ -135,7 +135,7 @@ def _read(location: str, path: Path, alpha: float | None, ema: bool, rank_stabil
             f"{location} holds no LoRA, so an alpha of {alpha} has nothing to apply to: is it the right file?"
         )
     reopen = partial(_read, location, path, alpha, ema, rank_stabilised)
-    return FineTune(location, whole, lora, alpha, rank_stabilised, has_ema_choice, reopen)
+    return WeightPatch(location, whole, lora, alpha, rank_stabilised, has_ema_choice, reopen)
 
 
 def _split_lora(location: str, tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, dict[str, Tensor]]]:

@@ -9,24 +9,24 @@ import torch
 from torch import Tensor
 
 from gen.card import Card
-from gen.checkpoint import FineTune
+from gen.checkpoint import WeightPatch
+from gen.diffusion.latent_model import LatentModel
+from gen.diffusion.solvers import DiffusersSolver, EdmSolver, Solver, fast
+from gen.diffusion.transformer import Network
+from gen.diffusion.vae import WanVae, patch_cpu_norm
 from gen.files import Files
-from gen.model import LatentModel
-from gen.network import Network
 from gen.pipeline import negative_prompt, place_weights, precision
-from gen.sampler import Karras, Scheduled, Solver, fast
-from gen.wan import WanCodec, quickened
 
 
-def load_vae(card: Card, device: torch.device) -> WanCodec:
+def load_vae(card: Card, device: torch.device) -> WanVae:
     folder = Files(card.weights, card.revision, ["vae/*.json", "vae/*.safetensors"]).fetch()
     vae = diffusers.AutoencoderKLWan.from_pretrained(folder / "vae", dtype=precision(card, device))
-    return WanCodec(vae.to(device))
+    return WanVae(vae.to(device))
 
 
 @torch.no_grad()
 def embed_and_place(
-    pipeline: Any, tunes: Sequence[FineTune], prompts: Iterable[str], device: torch.device
+    pipeline: Any, tunes: Sequence[WeightPatch], prompts: Iterable[str], device: torch.device
 ) -> dict[str, Tensor]:
     """Return each prompt's embedding, and leave the transformer on the device in place of the text encoder.
 
@@ -55,15 +55,17 @@ def from_pipeline(
     sampler: str,
     prompts: Iterable[str],
     device: torch.device,
-    tunes: Sequence[FineTune] = (),
+    tunes: Sequence[WeightPatch] = (),
 ) -> LatentModel:
     negative = negative_prompt(card, pipeline)
     texts = embed_and_place(pipeline, tunes, [negative, *prompts], device)
-    solver: Solver = Karras(card.steps) if card.family == "predict2" else Scheduled(pipeline.scheduler, card.steps)
+    solver: Solver = (
+        EdmSolver(card.steps) if card.family == "predict2" else DiffusersSolver(pipeline.scheduler, card.steps)
+    )
     model = LatentModel(
         card=card,
         network=Network(pipeline.transformer, context_time=card.context_time),
-        codec=WanCodec(quickened(pipeline.vae.to(device))),
+        codec=WanVae(patch_cpu_norm(pipeline.vae.to(device))),
         solver=fast(card.steps) if sampler == "fast" else solver,
         texts=texts,
         negative=texts[negative],

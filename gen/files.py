@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-from reelkit import hub
 from reelkit.errors import InputError
-from reelkit.hashing import file_hashes
-from reelkit.plain import digest
-from reelkit.store import Folder, Store, open_file, open_store
+from reelkit.hashing import digest
+from reelkit.storage import hub
+from reelkit.storage.file_hashes import file_hashes
+from reelkit.storage.folder import Folder
+from reelkit.storage.locations import open_file, open_store
+from reelkit.storage.store import Store
 
 HUB = "hf://"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gen.tiling import Tiling
-from reelkit.episode import Floats, Frames, Views
-from reelkit.limits import Margin
-from reelkit.pictures import resize
+from reelkit.episode import Floats, Frames
+from reelkit.gates import Margin
+from reelkit.video.thumbnails import distance, thumbnails
 
 MARGINS = {  # how far past the worst real clip a chunk may go
     "frozen": Margin(0.5),
@@ -16,24 +16,13 @@ MARGINS = {  # how far past the worst real clip a chunk may go
     "blur": Margin(0.5, least=0.15),
     "noise": Margin(1, least=0.25),
 }
-THUMBNAIL = 16  # pixels on a side: enough to see an arm move, too few to see grain
 SPAN = 4  # frames over which motion is measured
 
 
 @dataclass(frozen=True, eq=False)
-class Look:
+class ChunkMetrics:
     measures: dict[str, float]
     motion: list[float]  # for each new frame: the change since a few frames before, in grey levels
-
-
-def thumbnails(views: Views) -> Floats:
-    """[T, cameras, 16, 16, 3], in order of camera key."""
-    return np.stack([resize(views[key], THUMBNAIL, THUMBNAIL) for key in sorted(views)], axis=1).astype(np.float32)
-
-
-def distance(a: Floats | Frames, b: Floats) -> Floats:
-    """Between thumbnails, for each camera, in grey levels."""
-    return np.asarray(np.sqrt(np.square(a - b).mean(axis=(-3, -2, -1))))
 
 
 def _detail(frames: Frames) -> Floats:
@@ -45,7 +34,7 @@ def _detail(frames: Frames) -> Floats:
     return np.asarray(np.log(np.sqrt(np.square(curvature).mean(axis=(1, 2))) + 0.1))
 
 
-def look_at(drawn: Frames, first: Frames, tiling: Tiling) -> Look:
+def measure_chunk(drawn: Frames, first: Frames, tiling: Tiling) -> ChunkMetrics:
     """`drawn` is a chunk after the last frame of its context. `first` is the rollout's real start, [1, H, W, 3]."""
     tiles, start = tiling.tiles(drawn), tiling.tiles(first)
     small = thumbnails(tiles)
@@ -65,4 +54,4 @@ def look_at(drawn: Frames, first: Frames, tiling: Tiling) -> Look:
             f"noise/{name}": detail.max(),
         }
     padded = np.pad(motion, (SPAN - 1, 0), mode="edge").astype(float).round(2)
-    return Look({name: round(float(value), 4) for name, value in measures.items()}, padded.tolist())
+    return ChunkMetrics({name: round(float(value), 4) for name, value in measures.items()}, padded.tolist())

@@ -17,7 +17,7 @@ import numpy as np
 from reelkit.episode import Frames
 from reelkit.errors import HardwareError, InputError
 from reelkit.hardware import run_python
-from reelkit.hub import HubFiles, require_access
+from reelkit.storage.hub import HubFiles, require_access
 
 VERSION = "0.4.0.post1"  # of the package cosmos_guardrail
 BLOCKLIST = HubFiles("nvidia/Cosmos-Guardrail1", "d6d4bfa899a71454a700907664f3e88f503950cf", ["blocklist/custom/*"])

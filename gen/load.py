@@ -7,12 +7,12 @@ from importlib.util import find_spec
 
 from gen import guardrail
 from gen.card import Card
-from gen.chain import WorldModel
 from gen.sources import base_files, tuned_files
+from gen.world_model import WorldModel
 from reelkit import hardware
 from reelkit.episode import Frames
 from reelkit.errors import InputError
-from reelkit.hub import require_access
+from reelkit.storage.hub import require_access
 
 _COSMOS_EXTRA = "transformers", "accelerate", "torchvision", "peft", "cosmos_guardrail"
 
@@ -76,9 +76,9 @@ def load_autoencoder(card: Card, device: str) -> Callable[[Frames], Frames]:
     import torch
 
     from gen.cosmos import load_vae
+    from gen.diffusion.latent_model import reconstruct_frames
     from gen.miniature import read_miniature
-    from gen.model import through_codec
 
     where = torch.device(device)
     codec = read_miniature(card, where).codec if card.family == "miniature" else load_vae(card, where)
-    return partial(through_codec, codec, device=where)
+    return partial(reconstruct_frames, codec, device=where)

@@ -11,20 +11,20 @@ import torch
 from torch import Tensor
 
 from gen.card import CARD, Card
-from gen.checkpoint import FineTune
+from gen.checkpoint import WeightPatch
 from gen.cosmos import embed_and_place
-from gen.model import to_pixels
-from gen.network import Network
-from gen.objective import PROMPT_DROPOUT, Objective
+from gen.diffusion.latent_model import to_pixels
+from gen.diffusion.loss import PROMPT_DROPOUT, FlowMatchingLoss
+from gen.diffusion.transformer import Network
+from gen.diffusion.vae import WanVae
 from gen.pipeline import load_pipeline, precision
 from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from gen.wan import WanCodec
 from reelkit.episode import Episode
-from reelkit.plain import to_json
-from reelkit.progress import say
-from reelkit.store import Store
-from reelkit.training import Stage, fit, rank
-from reelkit.weights import mixed_precision
+from reelkit.progress import log
+from reelkit.serialization import to_json
+from reelkit.storage.store import Store
+from reelkit.training.loop import Stage, fit, rank
+from reelkit.training.weights import mixed_precision
 
 LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2"]  # those that NVIDIA's recipe tunes
 HELD_OUT_CLIPS = 8
@@ -39,10 +39,10 @@ class Recipe:
     seed: int
 
 
-def objective(card: Card) -> Objective:
+def objective(card: Card) -> FlowMatchingLoss:
     """Each family's own noise levels: Predict2 scales them by the root of the latent frames, and 2.5 by 5."""
     shift = math.sqrt(1 + card.frames // 4) if card.family == "predict2" else 5
-    return Objective(centre=math.log(shift), spread=1, very_noisy=0.05)
+    return FlowMatchingLoss(centre=math.log(shift), spread=1, very_noisy=0.05)
 
 
 def with_lora(transformer: Any, card: Card, lora_rank: int) -> Network:
@@ -96,14 +96,14 @@ def tune_pipeline(
     out: Store,
     recipe: Recipe,
     device: torch.device,
-    tunes: Sequence[FineTune] = (),
+    tunes: Sequence[WeightPatch] = (),
 ) -> dict[str, list[float]]:
     """Like `train_lora`, for a pipeline that is loaded already."""
     from peft import get_peft_model_state_dict
 
     texts = embed_and_place(pipeline, tunes, ["", *(card.prompt(episode.task) for episode in episodes)], device)
     transformer = pipeline.transformer
-    codec = WanCodec(pipeline.vae.to(device))
+    codec = WanVae(pipeline.vae.to(device))
     torch.manual_seed(recipe.seed)
     network = with_lora(transformer, card, recipe.lora_rank)
 
@@ -147,7 +147,7 @@ def tune_pipeline(
     after = held_out_loss()
 
     if rank() == 0:
-        say(f"held-out loss: {before:.4f} before, {after:.4f} after")
+        log.info(f"held-out loss: {before:.4f} before, {after:.4f} after")
         tensors = {f"base_model.model.{name}": v.cpu() for name, v in get_peft_model_state_dict(transformer).items()}
         config = {"peft_type": "LORA", "r": recipe.lora_rank, "lora_alpha": recipe.lora_rank, "target_modules": LAYERS}
         out.write(f"adapter/{ADAPTER_WEIGHTS}", safetensors.torch.save(tensors))

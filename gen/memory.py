@@ -5,7 +5,7 @@ from typing import Any
 from gen.card import Card
 from gen.files import Files
 from reelkit.hardware import GB
-from reelkit.plain import from_json
+from reelkit.serialization import from_json
 
 PROCESS_BYTES = 1 * GB  # torch's libraries on the host, or CUDA's context on a GPU
 # These three are in units of one stored number, and come from tracing the 2B and 14B models on fake tensors.

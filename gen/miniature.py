@@ -9,23 +9,24 @@ from torch import Tensor, nn
 
 from gen.card import CARD, Card
 from gen.codec import TILE, Codec, pack
-from gen.model import LatentModel, to_pixels
-from gen.network import Network
-from gen.objective import PROMPT_DROPOUT, Objective
-from gen.sampler import Karras, fast
+from gen.diffusion.latent_model import LatentModel, to_pixels
+from gen.diffusion.loss import PROMPT_DROPOUT, FlowMatchingLoss
+from gen.diffusion.solvers import EdmSolver, fast
+from gen.diffusion.transformer import Network
 from gen.sources import MINIATURE_WEIGHTS
 from gen.tiling import arrange
 from reelkit.episode import Episode
-from reelkit.parallel import ahead
+from reelkit.parallel import prefetch_map
 from reelkit.progress import track
 from reelkit.schema import Schema
-from reelkit.shuffle import Shuffler
-from reelkit.store import Store, open_store
-from reelkit.training import Stage, fit, rank
-from reelkit.weights import load_safetensors, mixed_precision, to_safetensors
+from reelkit.storage.locations import open_store
+from reelkit.storage.store import Store
+from reelkit.training.frame_sampler import FrameSampler
+from reelkit.training.loop import Stage, fit, rank
+from reelkit.training.weights import load_safetensors, mixed_precision, to_safetensors
 
 FRAMES = 33
-OBJECTIVE = Objective(centre=0.6, spread=1.5, least_time=0.3)
+OBJECTIVE = FlowMatchingLoss(centre=0.6, spread=1.5, least_time=0.3)
 _TOKENS, _TEXT_WIDTH = 4, 32
 
 
@@ -64,7 +65,7 @@ def read_miniature(card: Card, device: torch.device) -> Miniature:
 def load_miniature(card: Card, sampler: str, device: torch.device) -> LatentModel:
     miniature = read_miniature(card, device)
     negative, *texts = miniature.text(torch.arange(miniature.prompts.num_embeddings, device=device)).split(1)
-    solver = fast(card.steps) if sampler == "fast" else Karras(card.steps)
+    solver = fast(card.steps) if sampler == "fast" else EdmSolver(card.steps)
     network = Network(miniature.transformer, predicts_clean=True)
     return LatentModel(
         card, network, miniature.codec, solver, dict(zip(card.prompts or (), texts, strict=True)), negative
@@ -110,7 +111,7 @@ def train_miniature(
 def _train_codec(codec: Codec, card: Card, episodes: Sequence[Episode], stage: Stage, out: Store) -> list[float]:
     device = next(codec.parameters()).device
     batch = 32
-    shuffler = Shuffler(episodes, card.tiling.join, stage.steps, batch, stage.seed + rank())
+    shuffler = FrameSampler(episodes, card.tiling.join, stage.steps, batch, stage.seed + rank())
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
         pictures = shuffler.pool(step).pictures
@@ -131,7 +132,7 @@ def train_transformer(
         parts = (to_pixels(frames[start : start + 32], device) for start in range(0, len(frames), 32))
         return torch.cat([miniature.codec.codes(part) for part in parts])
 
-    codes = torch.cat(list(track(ahead(encode, episodes), "encoding", len(episodes))))
+    codes = torch.cat(list(track(prefetch_map(encode, episodes), "encoding", len(episodes))))
     lengths = np.array([len(episode) for episode in episodes])
     firsts = np.cumsum(lengths) - lengths
     tasks = np.array([1 + (card.prompts or ()).index(episode.task) for episode in episodes])

@@ -10,7 +10,7 @@ import diffusers
 import torch
 
 from gen.card import Card
-from gen.checkpoint import FineTune, fine_tunes
+from gen.checkpoint import WeightPatch, weight_patches
 from gen.files import Files
 from gen.guardrail import keeping_autograd
 from gen.sources import TRANSFORMER_WEIGHTS, base_files
@@ -59,9 +59,9 @@ def empty_transformer(card: Card, dtype: torch.dtype = torch.float32) -> Any:
     return transformer
 
 
-def load_pipeline(card: Card, dtype: torch.dtype) -> tuple[Any, list[FineTune]]:
+def load_pipeline(card: Card, dtype: torch.dtype) -> tuple[Any, list[WeightPatch]]:
     """Return the pipeline on the CPU, and the fine-tunes that `place_weights` has yet to put into its transformer."""
-    tunes = fine_tunes(card)
+    tunes = weight_patches(card)
     files = base_files(card)
     parts: dict[str, object] = {"safety_checker": GuardedByTheChain()}
     if tunes:
@@ -111,7 +111,7 @@ def _unipc(card: Card, shipped: dict[str, object]) -> Any:
 
 
 @torch.no_grad()
-def place_weights(transformer: Any, tunes: Sequence[FineTune], device: torch.device, names: Collection[str]) -> None:
+def place_weights(transformer: Any, tunes: Sequence[WeightPatch], device: torch.device, names: Collection[str]) -> None:
     """Move the named weights to the device one at a time, with the fine-tunes applied. Name each weight only once.
 
     This needs little memory besides that of the weights themselves. A page of a mapped file counts as this process's

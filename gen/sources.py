@@ -4,8 +4,8 @@ from dataclasses import asdict, fields, replace
 
 from gen.card import FILES, Card
 from gen.files import HUB, Files
-from reelkit.hub import commit_of
-from reelkit.plain import digest
+from reelkit.hashing import digest
+from reelkit.storage.hub import commit_of
 
 MINIATURE_WEIGHTS = "model.safetensors"
 ADAPTER_CONFIG = "adapter_config.json"

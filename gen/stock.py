@@ -7,15 +7,15 @@ from PIL import Image
 from torch import Tensor
 
 from gen.card import Card
-from gen.model import draw_noise, through_codec, to_frames
-from gen.wan import WanCodec
+from gen.diffusion.latent_model import draw_noise, reconstruct_frames, to_frames
+from gen.diffusion.vae import WanVae
 from reelkit.episode import Frames
 
 
 class StockModel:
     def __init__(self, card: Card, pipeline: Any, device: torch.device) -> None:
         self.card, self.pipeline, self.device = card, pipeline.to(device), device
-        self.codec = WanCodec(pipeline.vae)
+        self.codec = WanVae(pipeline.vae)
 
     @torch.no_grad()
     def generate(self, context: Frames, prompt: str, seed: int) -> Frames:
@@ -62,4 +62,4 @@ class StockModel:
         }
 
     def reconstruct(self, frames: Frames) -> Frames:
-        return through_codec(self.codec, frames, self.device)
+        return reconstruct_frames(self.codec, frames, self.device)

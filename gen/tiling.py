@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from reelkit.episode import Frames, Views
-from reelkit.pictures import resize
 from reelkit.schema import Camera
+from reelkit.video.images import resize
 
 Grid = tuple[tuple[str | None, ...], ...]  # rows of camera keys; None is a black tile
 

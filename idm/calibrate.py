@@ -6,7 +6,7 @@ from torch import Tensor
 
 from idm.model import MEMORY, Idm
 
-MOST_GAIN = 1.25  # a dimension that shrinks further is mostly guesswork, and stretching it would stretch the errors
+MAX_GAIN = 1.25  # a dimension that shrinks further is mostly guesswork, and stretching it would stretch the errors
 
 
 def calibrate(idm: Idm, examples: list[tuple[Tensor, Tensor]]) -> None:
@@ -14,7 +14,7 @@ def calibrate(idm: Idm, examples: list[tuple[Tensor, Tensor]]) -> None:
     targets = torch.cat([wanted for _, wanted in examples])
     values = torch.cat([idm.standardised(readings)[0] for readings, _ in examples])
     ratio = (targets.square().mean(dim=0) / values.square().mean(dim=0).clamp(min=1e-12)).sqrt()
-    idm.gain[idm.stepwise] = ratio[idm.stepwise].clamp(1 / MOST_GAIN, MOST_GAIN)
+    idm.gain[idm.stepwise] = ratio[idm.stepwise].clamp(1 / MAX_GAIN, MAX_GAIN)
 
     labelled = [idm.standardised(readings) for readings, _ in examples]
     errors = [wanted - values for (_, wanted), (values, _) in zip(examples, labelled, strict=True)]

@@ -6,9 +6,11 @@ from typing import Any
 import safetensors
 
 from reelkit.errors import InputError
-from reelkit.plain import build, digest, from_json, require_format
+from reelkit.hashing import digest
 from reelkit.schema import Schema
-from reelkit.store import Store, open_store
+from reelkit.serialization import from_json, parse_as, require_format
+from reelkit.storage.locations import open_store
+from reelkit.storage.store import Store
 
 CARD, WEIGHTS = "idm.json", "idm.safetensors"  # the card is written last
 METHOD = 2  # raise it when the same weights come to give other labels, so that a run never mixes old and new
@@ -35,7 +37,7 @@ def read_idm_card(store: Store) -> IdmCard:
         )
     plain = from_json(data, store.where(CARD))
     require_format(plain.get("format"), IdmCard.format, store.where(CARD))
-    return build(IdmCard, plain, store.where(CARD))
+    return parse_as(IdmCard, plain, store.where(CARD))
 
 
 def require_idm(location: str) -> None:

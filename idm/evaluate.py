@@ -6,10 +6,11 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from scipy.stats import spearmanr
 
-from idm.model import Idm, Labels
+from idm.model import Idm
+from idm.protocol import Labels
 from reelkit.episode import Episode, Floats, in_parts
 from reelkit.lerobot.reader import fingerprint
-from reelkit.parallel import ahead
+from reelkit.parallel import prefetch_map
 from reelkit.progress import track
 from reelkit.schema import names_of, of_kind
 from reelkit.text import cell, text_table
@@ -58,7 +59,7 @@ class Scores:
 
 def label_all(idm: Idm, episodes: Sequence[Episode]) -> list[Labels]:
     """As a run labels: anchored at the true start state."""
-    labels = ahead(lambda episode: idm.label(in_parts(episode.videos), episode.state[0]), episodes)
+    labels = prefetch_map(lambda episode: idm.label(in_parts(episode.videos), episode.state[0]), episodes)
     return list(track(labels, "labelling", len(episodes)))
 
 

@@ -14,14 +14,14 @@ from idm.calibrate import calibrate
 from idm.card import IdmCard
 from idm.model import BATCH, MOMENT, Idm
 from reelkit.episode import Episode, Frames, in_parts
-from reelkit.motion import Motion
-from reelkit.parallel import ahead
+from reelkit.motion import ActionStateRegression
+from reelkit.parallel import prefetch_map
 from reelkit.progress import track
 from reelkit.schema import Schema, of_kind
-from reelkit.shuffle import Shuffler
-from reelkit.store import Store
-from reelkit.training import Stage, fit, rank
-from reelkit.weights import mixed_precision
+from reelkit.storage.store import Store
+from reelkit.training.frame_sampler import FrameSampler
+from reelkit.training.loop import Stage, fit, rank
+from reelkit.training.weights import mixed_precision
 
 CLIP = 48  # frames in each of the timeline's examples
 PLENTY = 100  # episodes
@@ -47,7 +47,7 @@ def untrained_idm(
     device: torch.device,
 ) -> Idm:
     """Return a new IDM with the statistics of these episodes. `pretrained` is a DINOv2, or None for the small net."""
-    motion = Motion(training, schema)
+    motion = ActionStateRegression(training, schema)
     card = IdmCard(
         schema=schema,
         size=recipe.size,
@@ -136,7 +136,7 @@ def _train_reader(
         episodes = [one for n, episode in enumerate(episodes) for one in (episode, episode, redrawn[n])]
     elif redrawn:
         episodes = [redrawn[n] if LOOKS[n % len(LOOKS)] == "redrawn" else one for n, one in enumerate(episodes)]
-    shuffler = Shuffler(episodes, idm.pictures, stage.steps, batch, stage.seed + rank())
+    shuffler = FrameSampler(episodes, idm.pictures, stage.steps, batch, stage.seed + rank())
     targets = torch.cat([idm.targets(episode) for episode in episodes])
     # One frame cannot show a step, but two frames show the sum of the steps between them. Learning a position
     # with those differences makes errors cancel along a video, where errors in single steps would add up.
@@ -184,7 +184,9 @@ def _readings(
         return {look: decoded[episode] for look, episode in shown.items()}
 
     found: list[tuple[Tensor, Tensor]] = []
-    for episode, seen in zip(track(episodes, "reading episodes"), ahead(decode, range(len(episodes))), strict=True):
+    for episode, seen in zip(
+        track(episodes, "reading episodes"), prefetch_map(decode, range(len(episodes))), strict=True
+    ):
         for look, pictures in seen.items():
             readings = []
             for start in range(0, len(pictures), BATCH):

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from reelkit.gates import Margin
 from reelkit.lerobot.reader import Dataset
-from reelkit.limits import Margin
-from reelkit.motion import Motion
+from reelkit.motion import ActionStateRegression
 
 if TYPE_CHECKING:
-    from idm.model import Labels
+    from idm.protocol import Labels
 
 # How far past the worst real episode a rollout may go.
 MARGINS = dict.fromkeys(["uncertain", "range", "speed", "start", "unexplained"], Margin(1))
@@ -17,7 +17,7 @@ MARGINS = dict.fromkeys(["uncertain", "range", "speed", "start", "unexplained"],
 
 class LabelGates:
     def __init__(self, real: Dataset) -> None:
-        self.motion = Motion(real.episodes, real.schema)
+        self.motion = ActionStateRegression(real.episodes, real.schema)
         state = real.state[:, self.motion.live]
         self.low, self.high = state.min(axis=0), state.max(axis=0)
         judged = self.motion.judged

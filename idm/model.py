@@ -1,7 +1,6 @@
 """A trained IDM: video in, labels out."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,28 +9,21 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from idm.card import CARD, WEIGHTS, IdmCard, read_idm_card
-from idm.network import FrameReader, Timeline
+from idm.networks import FrameEncoder, TemporalConvNet
+from idm.protocol import Labels
 from reelkit.episode import Episode, Floats, Frames, Views
 from reelkit.errors import InputError
-from reelkit.pictures import resize
-from reelkit.plain import to_json
 from reelkit.schema import of_kind
-from reelkit.store import Store
-from reelkit.weights import load_safetensors, to_safetensors
+from reelkit.serialization import to_json
+from reelkit.storage.store import Store
+from reelkit.training.weights import load_safetensors, to_safetensors
+from reelkit.video.images import resize
 
 BATCH = 64  # frames read at a time
 MEMORY = 64  # frames over which the fading of an error is measured
 MOMENT = 2  # frames; a steady dimension that switches back this soon has only flickered
 OPENING = 20  # frames
 CORRECTION = 0.2  # the timeline only touches up what a single frame can tell
-
-
-@dataclass(frozen=True, eq=False)
-class Labels:
-    state: Floats  # [T, state dimensions]
-    action: Floats  # [T, action dimensions]
-    uncertainty: Floats  # [T]: the error expected at each frame, in standard deviations of the real labels
-    start_error: float | None = None  # how far the first frame's state was from the known one, in the same unit
 
 
 class Idm(nn.Module):
@@ -60,8 +52,8 @@ class Idm(nn.Module):
         self.direct = [n for n in range(len(kinds)) if n not in self.binary + self.stepwise]
 
         readings = len(self.live) + len(self.stepwise) + 1
-        self.reader = FrameReader(len(schema.cameras), card.size, readings, pretrained)
-        self.timeline = Timeline(readings, len(self.live) + 1)
+        self.reader = FrameEncoder(len(schema.cameras), card.size, readings, pretrained)
+        self.timeline = TemporalConvNet(readings, len(self.live) + 1)
         for name, value in {
             "centre": torch.zeros(len(self.live)),
             "scale": torch.ones(len(self.live)),

@@ -10,11 +10,12 @@ from functools import partial
 import numpy as np
 
 from reelkit.episode import Episode, Frames, Views
-from reelkit.pictures import resize
 from reelkit.progress import track
-from reelkit.store import Store
-from reelkit.training import barrier, rank, world_size
-from reelkit.video import Clip, Encoding, Reel, encode
+from reelkit.storage.store import Store
+from reelkit.training.loop import barrier, rank, world_size
+from reelkit.video.clips import Clip, VideoFile
+from reelkit.video.encoding import Encoding, encode
+from reelkit.video.images import resize
 
 Redraw = Callable[[Episode], Iterator[Views]]  # all of its frames, in parts, through a world model's autoencoder
 FOLDER = "checkpoints/redrawn"
@@ -36,7 +37,9 @@ def redrawn_episodes(episodes: Mapping[int, Episode], redraw: Redraw, size: int,
     barrier()
 
     def redrawn(number: int, episode: Episode) -> Episode:
-        reels = {camera: Reel(out.where(key), partial(out.path, key)) for camera, key in _keys(number, episode).items()}
+        reels = {
+            camera: VideoFile(out.where(key), partial(out.path, key)) for camera, key in _keys(number, episode).items()
+        }
         return replace(episode, videos={camera: Clip(reel, len(episode)) for camera, reel in reels.items()})
 
     return {number: redrawn(number, episode) for number, episode in episodes.items()}

@@ -7,11 +7,11 @@ from idm.model import backbone
 from idm.redrawn import Redraw, redrawn_episodes, remove_redrawn
 from idm.split import Split
 from reelkit.episode import Episode
-from reelkit.hub import download
 from reelkit.lerobot.reader import fingerprint
 from reelkit.schema import Schema
-from reelkit.store import Store
-from reelkit.training import barrier, rank
+from reelkit.storage.hub import download
+from reelkit.storage.store import Store
+from reelkit.training.loop import barrier, rank
 
 __all__ = ["Recipe", "train_idm"]
 

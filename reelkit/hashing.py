@@ -1,42 +1,18 @@
-"""Hashes of whole files. Each file is read once, and then remembered for as long as it is unchanged."""
+"""Stable hashes, which name results and derive seeds."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from pathlib import Path
 
-from reelkit.cache import cache_folder
-from reelkit.errors import InputError
-from reelkit.parallel import ahead
-from reelkit.plain import digest, from_json, to_json
-from reelkit.progress import track
-from reelkit.store import Folder, Store, StoreError
+from reelkit.serialization import to_json
 
 
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def digest(*parts: object) -> str:
+    """Sixteen hex digits that are the same on every machine and in every process."""
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(hashlib.sha256(part if isinstance(part, bytes) else to_json(part)).digest())
+    return total.hexdigest()[:16]
 
 
-def file_hashes(store: Store, keys: Sequence[str], hasher: Callable[[Path], str] = sha256_of) -> dict[str, str]:
-    """Return `hasher(file)` for each key. A cache that cannot be written only makes this slower."""
-    from filelock import FileLock
-
-    memory = Folder(cache_folder() / "hashes")
-    name = digest(store.location, hasher.__name__)
-    with ExitStack() as stack:
-        with suppress(OSError):  # the machine's other workers wait here, and then find the hashes
-            stack.enter_context(FileLock(memory.path(f"{name}.lock")))
-        known: dict[str, list[str]] = {}  # for each key: its stamp, and its hash
-        with suppress(InputError, StoreError):
-            known = from_json(memory.get(f"{name}.json") or b"{}", name)
-
-        stamps = store.stamps(keys)
-        changed = [key for key in keys if key not in known or stamps[key] is None or known[key][0] != stamps[key]]
-        hashes = ahead(lambda key: hasher(store.path(key)), changed)
-        for key, hashed in zip(changed, track(hashes, f"hashing {store.location}", len(changed)), strict=True):
-            known[key] = [stamps[key] or "", hashed]
-        if any(stamps[key] for key in changed):
-            with suppress(StoreError):
-                memory.write(f"{name}.json", to_json(known))
-    return {key: known[key][1] for key in keys}
+def seed_from(*parts: object) -> int:
+    """Under 2**52, so that it survives any JSON reader."""
+    return int(digest(*parts)[:13], 16)

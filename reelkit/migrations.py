@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from reelkit.errors import InputError
-from reelkit.plain import digest, from_json
-from reelkit.store import Store, open_file, open_store
+from reelkit.hashing import digest
+from reelkit.serialization import from_json
+from reelkit.storage.locations import open_file, open_store
+from reelkit.storage.store import Store
 
 if TYPE_CHECKING:
     from reelkit.lerobot.reader import Dataset

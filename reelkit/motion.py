@@ -35,7 +35,7 @@ class _Terms:
         return np.hstack([self.moves, self.turns])
 
 
-class Motion:
+class ActionStateRegression:
     def __init__(self, episodes: Sequence[Episode], schema: Schema) -> None:
         self.window = max(2, round(WINDOW_SECONDS * schema.fps))
         self.live = of_kind(schema.state, "continuous")

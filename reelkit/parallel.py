@@ -14,7 +14,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def ahead(function: Callable[[A], B], items: Iterable[A], threads: int | None = None) -> Iterator[B]:
+def prefetch_map(function: Callable[[A], B], items: Iterable[A], threads: int | None = None) -> Iterator[B]:
     """Like `map`, in order, but working a few items ahead of the consumer."""
     threads = threads or min(cores(), 8)
     waiting: deque[Future[B]] = deque()

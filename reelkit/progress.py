@@ -26,10 +26,6 @@ if not log.handlers:  # a program that has set this logger up keeps its own sett
     log.propagate = False
 
 
-def say(message: str) -> None:
-    log.info(message)
-
-
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
@@ -57,7 +53,7 @@ def progress(what: str, total: int, already: int = 0) -> Iterator[Callable[[int,
         if now - spoke >= SECONDS_BETWEEN_LINES and done > already:
             spoke = now
             left = (now - started) * (total - done) / (done - already)
-            say(f"{what}: {done}/{total}, about {duration(left)} left{', ' if remark else ''}{remark}")
+            log.info(f"{what}: {done}/{total}, about {duration(left)} left{', ' if remark else ''}{remark}")
 
     yield update
 

@@ -62,7 +62,7 @@ def real(tmp_path_factory):
 @pytest.fixture(scope="session")
 def guardrail_weights():
     """Stand-in weights in the Hub's cache, for NVIDIA's real guardrail package."""
-    from benchmarks.random_guardrail import write_guardrail
+    from tests.support.random_guardrail import write_guardrail
 
     write_guardrail(CACHE / "hub")
     return CACHE / "hub"
@@ -84,6 +84,6 @@ def cli(capsys):
 @pytest.fixture
 def inline(monkeypatch):
     """Runs do their jobs in this process, through the real pool and workers. Gives the list of jobs done."""
-    from tests.simulated_ray import SimulatedRay
+    from tests.support.simulated_ray import SimulatedRay
 
     return SimulatedRay(monkeypatch).jobs

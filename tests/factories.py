@@ -10,12 +10,13 @@ import pyarrow.parquet as pq
 
 from dreamreel.curate.batch import origin_in
 from reelkit.episode import Episode, Origin
-from reelkit.lerobot.layout import Template
+from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
 from reelkit.schema import Camera
-from reelkit.store import Folder
-from reelkit.video import Decoded, Encoding
+from reelkit.storage.folder import Folder
+from reelkit.video.clips import Decoded
+from reelkit.video.encoding import Encoding
 
 CAMERAS = "observation.images.left", "observation.images.wrist"
 AWKWARD = ['say "hi" & <b>go</b>', "pick ${x} 서랍을 닫아라"]
@@ -48,7 +49,7 @@ def episode(number, length, task="push", origin=None, first=0):
 
 def template(fps=20, encoding=None, side=64):
     cameras = [Camera(key, side, side) for key in CAMERAS]
-    return Template.new(
+    return DatasetSpec.new(
         fps, "point", cameras, ["x", "y", "finger", "pad"], ["dx", "dy", "grip"], encoding or Encoding()
     )
 

@@ -7,10 +7,10 @@ from dataclasses import fields
 
 import pytest
 
-from benchmarks.servers import running, wait_for
 from dreamreel.config import FinetuneConfig, IdmConfig, RunConfig
 from gen.card import Card
 from tests.conftest import ROOT
+from tests.support.servers import running, wait_for
 
 
 def example(page, language):

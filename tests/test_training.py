@@ -11,13 +11,14 @@ from dreamreel.config import FinetuneConfig, IdmConfig
 from dreamreel.scoring import evaluate_idm
 from dreamreel.training import finetune, train_idm
 from idm.split import split_episodes
-from reelkit import training
 from reelkit.episode import Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
-from reelkit.video import Decoded, Encoding
+from reelkit.training import loop as training
+from reelkit.video.clips import Decoded
+from reelkit.video.encoding import Encoding
 from tests.factories import CAMERAS, dataset, episode, template, with_splits, write
-from tests.mishaps import truncate, zero_middle
+from tests.support.mishaps import truncate, zero_middle
 
 COMMANDS = ("idm", "train", "idm_heldout"), ("finetune", "finetune")
 

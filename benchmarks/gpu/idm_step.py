@@ -14,7 +14,7 @@ from benchmarks.gpu.instruments import step_seconds
 from idm.fit import Recipe, fit_idm, untrained_idm
 from idm.model import backbone
 from reelkit.episode import in_parts
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
 
 STEPS = 6  # of the frame reader; the timeline takes half as many
 EPISODES = 3  # the last one calibrates, and is then labelled

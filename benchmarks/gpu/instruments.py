@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.gpu import Figures
 from reelkit.hardware import GB, require_cuda
-from reelkit.weights import default_device
+from reelkit.training.weights import default_device
 
 
 def working_device() -> torch.device:

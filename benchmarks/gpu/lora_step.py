@@ -13,7 +13,7 @@ from benchmarks.gpu.instruments import counting_eager_blocks, step_seconds
 from benchmarks.gpu.workload import workload_for
 from gen.lora import Recipe, tune_pipeline
 from gen.sources import ADAPTER_WEIGHTS
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
 
 RECIPE = Recipe(steps=3, batch=1, lora_rank=16, rate=1e-4, seed=0)
 EPISODES = 2  # one to train on, and one held out

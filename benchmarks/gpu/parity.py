@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks import random_cosmos
 from benchmarks.gpu import Figures, require
 from benchmarks.gpu.instruments import relative_error
 from benchmarks.gpu.workload import PROMPT, NetworkInputs, workload_for
@@ -14,6 +13,7 @@ from gen.card import Card
 from gen.cosmos import from_pipeline
 from gen.stock import StockModel
 from reelkit.episode import Frames
+from tests.support import random_cosmos
 
 BLOCKS = 2  # the one that both branches of guidance share, and one like all the rest; fp32 is too slow for 28
 STEPS = 4

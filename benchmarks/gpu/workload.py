@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks import random_cosmos
 from benchmarks.gpu import Figures
 from gen.card import CONTEXT_TIME, Card
-from gen.model import draw_noise
+from gen.diffusion.latent_model import draw_noise
 from reelkit.episode import Frames
+from tests.support import random_cosmos
 
 PROMPT = "The robot arm is performing a task. Close the left drawer."
 # Letters are tokens here, so this is as many tokens as the default negative prompt is for T5.

@@ -14,10 +14,10 @@ from dreamreel.curate.ranges import Ranges, range_findings
 from dreamreel.curate.selection import not_real
 from dreamreel.curate.verdict import CHECKS, Audit, Finding, Row, require_checks, some_of
 from dreamreel.locations import find_dataset
-from idm.split import require_labels
 from reelkit.episode import Episode, Floats
+from reelkit.lerobot.labels import require_labels
 from reelkit.lerobot.reader import Dataset
-from reelkit.motion import Motion
+from reelkit.motion import ActionStateRegression
 from reelkit.schema import Schema, names_of, of_kind
 
 __all__ = ["CHECKS", "Audit", "Finding", "Row", "audit", "audit_episodes", "padded_share", "require_checks"]
@@ -52,7 +52,7 @@ def audit_episodes(episodes: Sequence[Episode], schema: Schema, real: Dataset, w
     state_moves = "state" in comparable and "state" not in dead
     has_video = set(schema.cameras) == set(real.schema.cameras) and all(episode.videos for episode in judged)
 
-    motion = Motion(real.episodes, real.schema)
+    motion = ActionStateRegression(real.episodes, real.schema)
     weights = {"state": state_weights(real), "action": action_weights(real, motion)}
     gains = label_gains(judged, real, motion) if state_moves and "action" in comparable else {}
     rows = [row for v in comparable for row in Ranges(v, judged, real, weights[v]).rows(gains if v == "action" else {})]

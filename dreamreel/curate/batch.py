@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from dreamreel.job_copy import as_submitted
-from gen.gates import distance, thumbnails
 from reelkit.episode import Episode, Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset, fingerprint
-from reelkit.plain import build, from_json
-from reelkit.store import open_file
+from reelkit.serialization import from_json, parse_as
+from reelkit.storage.locations import open_file
+from reelkit.video.thumbnails import distance, thumbnails
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def read_batch(location: str | Path, real: Dataset) -> list[Item]:
 def _item(plain: object, where: str) -> Item:
     if isinstance(plain, dict):
         plain = plain | {"extra": {key: value for key, value in plain.items() if key not in _KNOWN_KEYS}}
-    return build(Item, plain, where)
+    return parse_as(Item, plain, where)
 
 
 def origin_in(real: Dataset, episode: int | None, start_frame: int, seed: int | None) -> Origin:

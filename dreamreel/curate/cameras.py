@@ -6,10 +6,10 @@ import numpy as np
 
 from dreamreel.curate.batch import source_of
 from dreamreel.curate.verdict import Finding, some_of
-from gen.gates import distance, thumbnails
 from reelkit.episode import Episode, Floats
 from reelkit.lerobot.reader import Dataset
-from reelkit.parallel import ahead
+from reelkit.parallel import prefetch_map
+from reelkit.video.thumbnails import distance, thumbnails
 
 MAX_EPISODES = 16  # that are looked at, on each side
 MAX_DISTANCE_RATIO = 1.5  # a camera's distance from its real namesake, over that from another real camera
@@ -30,7 +30,7 @@ def camera_finding(episodes: Sequence[Episode], real: Dataset) -> Finding:
         theirs = [_thumbnail(source, episode.origin.start_frame)] if source else real_starts
         return np.asarray(np.min([distance(mine[:, None], one[None]) for one in theirs], axis=0))
 
-    apart = np.median(list(ahead(distances, zip(sample, sources, strict=True))), axis=0)
+    apart = np.median(list(prefetch_map(distances, zip(sample, sources, strict=True))), axis=0)
     keys = sorted(sample[0].videos)
     swapped = [
         f"{key} looks like the real {keys[apart[n].argmin()]}"

@@ -20,9 +20,9 @@ from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.splits import held_out, renumber_splits
 from reelkit.lerobot.writer import write_dataset
-from reelkit.plain import from_json
-from reelkit.progress import say, track
-from reelkit.store import open_file
+from reelkit.progress import log, track
+from reelkit.serialization import from_json
+from reelkit.storage.locations import open_file
 
 MAX_LISTED_FAULTS = 20
 
@@ -50,19 +50,19 @@ def convert(
     splits = renumber_splits(whole.splits, chosen.numbers)
     write_dataset(store, whole.template, track(copies, "converting"), format, whole.audit, splits)
     for fault in list(dict.fromkeys(whole.faults))[:MAX_LISTED_FAULTS]:
-        say(f"in the original, {fault}")
+        log.info(f"in the original, {fault}")
     if 0 < len(reserved := held_out(splits, range(len(copies)))) < len(copies):
-        say(
+        log.info(
             f"episodes {format_numbers(reserved)} of the copy are outside its train split, and lerobot-train ignores "
             "splits\n  for a training set, convert with --split train"
         )
     if failed := stored_findings(whole.audit, "FAIL"):
-        say(
+        log.info(
             f"warning: {whole.location} failed its audit:{as_lines(failed)}\n"
             "  the copy keeps that verdict, so `stitch`, `mix` and `push` refuse it too"
         )
     if waived := stored_findings(whole.audit, "waived"):
-        say(f"{whole.location} failed checks of its audit that were waived:{as_lines(waived)}")
+        log.info(f"{whole.location} failed checks of its audit that were waived:{as_lines(waived)}")
     return store.location
 
 
@@ -84,7 +84,7 @@ def read_episode_numbers(location: str | Path) -> set[int]:
         if not re.fullmatch(r"\d+(\.0)?", item):  # pandas writes 2 as 2.0, while 2.000 may mean two thousand
             raise InputError(f"{place} of {location} is {item[:40]!r}, which is not an episode number\n  {expected}")
     if not items:
-        say(f"{location} lists no episodes, so none is dropped")
+        log.info(f"{location} lists no episodes, so none is dropped")
     return {int(item.partition(".")[0]) for _, item in items}
 
 

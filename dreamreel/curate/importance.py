@@ -8,7 +8,7 @@ import numpy as np
 
 from reelkit.episode import Floats
 from reelkit.lerobot.reader import Dataset
-from reelkit.motion import Motion
+from reelkit.motion import ActionStateRegression
 from reelkit.schema import of_kind
 
 MIN_WEIGHT = 0.15  # of the main dimension; below this a dimension is minor
@@ -18,7 +18,7 @@ MIN_TARGET_CORRELATION = 0.8  # between an absolute action and the state dimensi
 MAX_EPISODES = 300
 
 
-def action_weights(real: Dataset, motion: Motion) -> Floats:
+def action_weights(real: Dataset, motion: ActionStateRegression) -> Floats:
     """Return each action dimension's share in the motion, from 0 to 1 for the main one. A gripper has 1."""
     weights = np.zeros(len(real.schema.action))
     weights[of_kind(real.schema.action, "binary")] = 1

@@ -11,16 +11,16 @@ from dreamreel.curate.selection import format_numbers
 from dreamreel.locations import find_dataset
 from reelkit.episode import Episode, in_parts
 from reelkit.errors import InputError
-from reelkit.lerobot.footage import LEROBOT_TOLERANCE
 from reelkit.lerobot.layout import ACTION, STATE
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.tables import read_bytes, to_numpy
-from reelkit.parallel import ahead
-from reelkit.plain import from_json
+from reelkit.lerobot.video_reader import LEROBOT_TOLERANCE
+from reelkit.parallel import prefetch_map
 from reelkit.progress import track
 from reelkit.schema import Schema, names_of, of_kind
+from reelkit.serialization import from_json
 from reelkit.text import cell, text_table
-from reelkit.video import Clip
+from reelkit.video.clips import Clip
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _unreadable(dataset: Dataset) -> list[str]:
     checked = {n: e for n, e in dataset.numbered.items() if not has_shared_video or e.origin.repeat_of is None}
     affected = defaultdict(list)
     for number, errors in zip(
-        checked, track(ahead(_video_errors, checked.values()), "reading", len(checked)), strict=True
+        checked, track(prefetch_map(_video_errors, checked.values()), "reading", len(checked)), strict=True
     ):
         for error in errors:
             affected[error].append(number)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from dreamreel.curate.batch import source_of
-from gen.gates import thumbnails
 from reelkit.episode import Episode, Floats
 from reelkit.lerobot.reader import Dataset
-from reelkit.motion import Motion
-from reelkit.parallel import ahead
+from reelkit.motion import ActionStateRegression
+from reelkit.parallel import prefetch_map
 from reelkit.schema import of_kind
+from reelkit.video.thumbnails import thumbnails
 
 STRIDE = 4  # frames; over fewer, jitter would count as travel
 BLOCKS = 12
@@ -48,7 +48,7 @@ def generated(episode: Episode) -> slice:
     return slice(episode.origin.real_frames, None)
 
 
-def label_gains(episodes: Sequence[Episode], real: Dataset, motion: Motion) -> dict[int, Gain]:
+def label_gains(episodes: Sequence[Episode], real: Dataset, motion: ActionStateRegression) -> dict[int, Gain]:
     """Return the gain of each action dimension that moves enough here to be judged."""
     given, expected = _compare(episodes, motion)
     if len(given) < BLOCKS:
@@ -69,7 +69,7 @@ def label_gains(episodes: Sequence[Episode], real: Dataset, motion: Motion) -> d
     return gains
 
 
-def _compare(episodes: Sequence[Episode], motion: Motion) -> tuple[Floats, Floats]:
+def _compare(episodes: Sequence[Episode], motion: ActionStateRegression) -> tuple[Floats, Floats]:
     pairs = [motion.compare(e.state[generated(e)], e.action[generated(e)]) for e in episodes]
     given, expected = (np.concatenate(side) for side in zip(*pairs, strict=True))
     return given, expected
@@ -124,7 +124,7 @@ def pace(episodes: Sequence[Episode], real: Dataset, by_state: bool) -> Ratio | 
         return float(np.interp(distance, theirs, range(len(theirs))) / np.interp(distance, mine, range(len(mine))))
 
     some = episodes[:: max(1, len(episodes) // (500 if by_state else 32))]
-    logs = np.log([value for value in ahead(ratio, enumerate(some)) if value > 0])
+    logs = np.log([value for value in prefetch_map(ratio, enumerate(some)) if value > 0])
     if not len(logs):
         return None
     # Two people do one task at different speeds, so a few episodes never give a narrow interval.

@@ -13,11 +13,11 @@ from dreamreel.curate.verdict import Audit, as_lines
 from dreamreel.locations import find_dataset, open_out
 from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
-from reelkit.lerobot.layout import Template
+from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.reader import Dataset, fingerprint
 from reelkit.lerobot.splits import TRAIN, held_out
 from reelkit.lerobot.writer import require_free, write_dataset
-from reelkit.progress import say, track
+from reelkit.progress import log, track
 
 __all__ = ["Mixed", "has_same_shape", "mix", "repeats", "require_same_shape"]
 
@@ -169,7 +169,7 @@ def _eval_split(arrangement: Arrangement, episodes: Sequence[Episode], inputs: S
         # Just under the exact share, where the rounding of n * eval_split could take one episode more.
         steps = math.ceil(arrangement.eval_shares[task] * EVAL_SPLIT_STEPS - 1e-6) - 1
         return min(steps / EVAL_SPLIT_STEPS, MAX_EVAL_SPLIT)
-    say(
+    log.info(
         f"lerobot's --dataset.eval_split would evaluate this mix on relatives of training episodes: {cause}\n"
         f"  leave eval_split at 0, and evaluate on {_evaluation_data(inputs[0])}\n"
         f"  or {remedy}, and mix again"
@@ -184,7 +184,7 @@ def _evaluation_data(real: Dataset) -> str:
     return "real episodes that neither this mix nor its run has used"
 
 
-def _shared_template(first: Dataset, second: Dataset) -> Template:
+def _shared_template(first: Dataset, second: Dataset) -> DatasetSpec:
     """Return the first dataset's template, with only the extra columns that both have."""
     mine = first.template
     theirs = second.template
@@ -192,5 +192,5 @@ def _shared_template(first: Dataset, second: Dataset) -> Template:
     # An annotation column holds numbers of tasks, which mean the same only under the same list.
     extras = [key for key in alike if not key.startswith("annotation") or mine.tasks == theirs.tasks]
     if dropped := sorted({*mine.extras, *theirs.extras} - set(extras)):
-        say(f"left out, since the two datasets do not both have them: {', '.join(dropped)}")
+        log.info(f"left out, since the two datasets do not both have them: {', '.join(dropped)}")
     return mine.keeping(extras)

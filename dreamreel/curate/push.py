@@ -14,15 +14,16 @@ from dreamreel.curate.redact import redact
 from dreamreel.curate.selection import require_matching_origins, why_not_real
 from dreamreel.curate.verdict import judge_again, require_checks
 from dreamreel.locations import find_dataset
-from idm.split import require_labels
 from reelkit.errors import InputError, WorkError
-from reelkit.lerobot.layout import HEARTBEAT, INFO, NOTES, UNFINISHED, Notes
-from reelkit.lerobot.metadata import VERSIONS, read_notes
+from reelkit.hashing import digest
+from reelkit.lerobot.labels import require_labels
+from reelkit.lerobot.layout import HEARTBEAT, INFO, PROVENANCE, UNFINISHED, Provenance
+from reelkit.lerobot.metadata import VERSIONS, read_provenance
 from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.migrations import is_unedited_readme_of_format_1
-from reelkit.plain import build, digest, from_json, to_json
-from reelkit.progress import say, track
-from reelkit.video import Clip
+from reelkit.progress import log, track
+from reelkit.serialization import from_json, parse_as, to_json
+from reelkit.video.clips import Clip
 
 README = "README.md"
 MAX_FILES_PER_COMMIT = 90  # the Hub advises fewer than 100
@@ -98,7 +99,7 @@ class _Repository:
             if tag.name in VERSIONS:
                 self.api.delete_tag(self.id, tag=tag.name, repo_type="dataset")
                 if tag.name != version:
-                    say(f"removed the tag {tag.name} of {self.id}, which now holds a {version} dataset")
+                    log.info(f"removed the tag {tag.name} of {self.id}, which now holds a {version} dataset")
         self.api.create_tag(self.id, tag=version, revision=self.head, repo_type="dataset")
 
 
@@ -159,12 +160,12 @@ def _public_files(dataset: Dataset) -> Mapping[str, Path | bytes]:
         key: dataset.store.path(key)
         for key in dataset.files
         if key.startswith(("data/", "meta/", "videos/", "LICENSE"))
-        and not key.startswith((RECEIPT, UNFINISHED, HEARTBEAT, NOTES))  # a backup of the notes names paths too
+        and not key.startswith((RECEIPT, UNFINISHED, HEARTBEAT, PROVENANCE))  # a backup of the notes names paths too
         and "/." not in key
     }
-    if NOTES in dataset.files:
-        notes = replace(read_notes(dataset.store, dataset.files), audit=dataset.audit)
-        files[NOTES] = to_json(redact(notes, dataset.location))
+    if PROVENANCE in dataset.files:
+        notes = replace(read_provenance(dataset.store, dataset.files), audit=dataset.audit)
+        files[PROVENANCE] = to_json(redact(notes, dataset.location))
     return files
 
 
@@ -186,12 +187,12 @@ def _earlier_receipt(repository: _Repository) -> Receipt:
 
 def _unrecorded_real_episodes(repository: _Repository) -> list[str]:
     """Return the digests that a receipt of the first release lacks, from the repository's own data."""
-    if NOTES in repository.files:
-        where = f"{NOTES} in {repository.id}"
-        notes = build(Notes, from_json(repository.read(NOTES), where), where)
+    if PROVENANCE in repository.files:
+        where = f"{PROVENANCE} in {repository.id}"
+        notes = parse_as(Provenance, from_json(repository.read(PROVENANCE), where), where)
         if notes.origins and all(map(why_not_real, notes.origins)):
             return []
-    say(f"downloading {repository.id} once, to learn which real episodes it holds")
+    log.info(f"downloading {repository.id} once, to learn which real episodes it holds")
     return real_episode_digests(open_dataset(f"hf://{repository.id}@{repository.head}"))
 
 
@@ -201,8 +202,8 @@ def _new_readme(dataset: Dataset, repository: _Repository, earlier: Receipt) -> 
         present = repository.read(README)
         is_ours = digest(present) == earlier.readme if earlier.readme else is_unedited_readme_of_format_1(present)
         if not is_ours:
-            say(f"the README of {repository.id} was edited, so it is kept: check that it still describes the data")
+            log.info(f"the README of {repository.id} was edited, so it is kept: check that it still describes the data")
             if is_built_on_cosmos(dataset) and COSMOS_NOTICE.rstrip(".").encode() not in present:
-                say(f'add "{COSMOS_NOTICE}" to it')
+                log.info(f'add "{COSMOS_NOTICE}" to it')
             return None
     return write_readme(dataset).encode()

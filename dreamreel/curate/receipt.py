@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 
 from dreamreel.curate.selection import why_not_real
 from reelkit.episode import Episode
-from reelkit.lerobot.layout import Template
+from reelkit.hashing import digest
+from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.reader import Dataset, fingerprint
-from reelkit.parallel import ahead
-from reelkit.plain import build, digest, from_json, require_format
+from reelkit.parallel import prefetch_map
 from reelkit.progress import track
-from reelkit.remux import pack
+from reelkit.serialization import from_json, parse_as, require_format
+from reelkit.video.muxer import pack
 
 RECEIPT = "meta/pushed.json"
 
@@ -32,17 +33,17 @@ class Receipt:
 def read_receipt(data: bytes, where: str) -> Receipt:
     plain = from_json(data, where)
     require_format(plain.get("format") if isinstance(plain, dict) else None, Receipt.format, where)
-    return build(Receipt, plain, where)
+    return parse_as(Receipt, plain, where)
 
 
 def real_episode_digests(dataset: Dataset) -> list[str]:
     """Return a digest of each real episode's rows and video. Converting or mixing the dataset keeps them."""
     real = [episode for episode in dataset.episodes if not why_not_real(episode.origin)]
-    digests = ahead(lambda episode: _digest(episode, dataset.template), real)
+    digests = prefetch_map(lambda episode: _digest(episode, dataset.template), real)
     return sorted(set(track(digests, "reading real episodes", len(real))))
 
 
-def _digest(episode: Episode, template: Template) -> str:
+def _digest(episode: Episode, template: DatasetSpec) -> str:
     def packets(camera: str) -> bytes:
         packed = pack(episode.videos[camera], template.fps, template.encoding(camera))
         return b"".join(data for data, _, _ in packed.packets)

@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from reelkit.lerobot.layout import Notes
-from reelkit.plain import to_json
-from reelkit.progress import say
+from reelkit.lerobot.layout import Provenance
+from reelkit.progress import log
+from reelkit.serialization import to_json
 
 _SEPARATOR = re.compile(r"[/\\]")
 _BUCKET = re.compile(r'://([^/\\"\s]+)')
 
 
-def redact(notes: Notes, location: str) -> Notes:
+def redact(notes: Provenance, location: str) -> Provenance:
     """Return the notes without `source`, with pictures by file name, and without batch keys that hold a location."""
     buckets = set(_BUCKET.findall(to_json([location, notes.origins]).decode()))
     withheld = set()
@@ -25,7 +25,7 @@ def redact(notes: Notes, location: str) -> Notes:
         picture = origin.picture and _SEPARATOR.split(origin.picture)[-1]
         origins.append(replace(origin, source=None, picture=picture, batch=public or None))
     if withheld:
-        say(f"batch keys are not published where they may name a path or a bucket: {', '.join(sorted(withheld))}")
+        log.info(f"batch keys are not published where they may name a path or a bucket: {', '.join(sorted(withheld))}")
     return replace(notes, origins=origins)
 
 

@@ -12,12 +12,12 @@ import numpy as np
 from dreamreel.curate.importance import state_weights
 from dreamreel.curate.selection import format_numbers
 from dreamreel.curate.verdict import Finding
-from gen.gates import distance, thumbnails
 from reelkit.episode import Episode, Floats
 from reelkit.lerobot.reader import Dataset
-from reelkit.parallel import ahead
+from reelkit.parallel import prefetch_map
 from reelkit.progress import track
 from reelkit.schema import of_kind
+from reelkit.video.thumbnails import distance, thumbnails
 
 SEAM_SECONDS = 0.1  # retiming can spread a tear over more than one frame
 MAX_STATE_JUMP = 2.0  # standard deviations of the real state
@@ -56,7 +56,7 @@ def measure_seams(pairs: Mapping[int, tuple[Episode, Episode]], real: Dataset) -
         is_torn = (state_jumps > state_limits).any() or (picture_jumps > picture_limits).any()
         return Seam(float(state_jumps.max(initial=0)), float(picture_jumps.max()), bool(is_torn))
 
-    return dict(zip(pairs, track(ahead(measure, pairs.values()), "measuring seams", len(pairs)), strict=True))
+    return dict(zip(pairs, track(prefetch_map(measure, pairs.values()), "measuring seams", len(pairs)), strict=True))
 
 
 def seam_finding(seams: Mapping[int, Seam]) -> Finding:

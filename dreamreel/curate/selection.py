@@ -10,10 +10,10 @@ import numpy as np
 
 from reelkit.episode import Origin
 from reelkit.errors import InputError, choices
-from reelkit.lerobot.layout import NOTES
+from reelkit.lerobot.layout import PROVENANCE
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.splits import TRAIN, held_out
-from reelkit.progress import say
+from reelkit.progress import log
 
 ALL_SPLITS = "all"
 MAX_LISTED_RANGES = 12
@@ -39,8 +39,8 @@ def require_matching_origins(dataset: Dataset) -> None:
     """Refuse a dataset that another tool has edited, so that its synthetic episodes would pass for real ones."""
     if dataset.has_lost_origins:
         raise InputError(
-            f"{dataset.store.where(NOTES)} marks episodes as not real, but describes another number of episodes than "
-            "there are, so the real ones cannot be told apart\n"
+            f"{dataset.store.where(PROVENANCE)} marks episodes as not real, but describes another number of episodes "
+            "than there are, so the real ones cannot be told apart\n"
             "  use the dataset as it was written (`dreamreel convert --drop FILE` removes episodes and keeps the "
             "origins), or delete that file if only real episodes are left"
         )
@@ -93,7 +93,7 @@ def leave_out(dataset: Dataset, reasons: Reasons) -> Dataset:
             f"no episode of {dataset.location} is left to use{lines}\n"
             "  choose another dataset or a wider selection, or correct `splits` in its meta/info.json"
         )
-    say(f"using {kept} of the {len(dataset.numbers)} episodes of {dataset.location}; left out are those{lines}")
+    log.info(f"using {kept} of the {len(dataset.numbers)} episodes of {dataset.location}; left out are those{lines}")
     return dataset.without(reasons)
 
 

@@ -18,8 +18,8 @@ from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.splits import renumber_splits
 from reelkit.lerobot.writer import require_free, write_dataset
-from reelkit.progress import say, track
-from reelkit.video import Joined
+from reelkit.progress import log, track
+from reelkit.video.clips import Joined
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def stitch(
 
     episodes = [_joined(source_of(rollout, reference), rollout) for rollout in rollouts.values()]
     if changed := sum(_has_new_instruction(*pair) for pair in pairs.values()):
-        say(f"{changed} rollouts follow a new instruction; the real frames before each keep their own")
+        log.info(f"{changed} rollouts follow a new instruction; the real frames before each keep their own")
     template = reference.template.keeping(extras=())
     splits = renumber_splits(found.splits, found.numbers)
     write_dataset(store, template, track(episodes, "stitching"), audit=verdict, splits=splits)

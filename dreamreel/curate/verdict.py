@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from reelkit.errors import InputError, WorkError, choices
-from reelkit.progress import say
+from reelkit.progress import log
 from reelkit.text import text_table
 
 #: The checks that can fail, by the names with which they are waived.
@@ -84,16 +84,16 @@ class Audit:
                     f"{what} failed the audit:{self.failures()}\n"
                     f"  to accept one check's finding, add {how_to_waive.format(check)}; to accept them all, add {how}"
                 )
-            say(f"warning: {what} failed the audit, and is used as asked:{self.failures()}")
+            log.info(f"warning: {what} failed the audit, and is used as asked:{self.failures()}")
         if waived := as_lines(finding for finding in self.findings if finding.verdict == "waived"):
-            say(f"{what} failed checks that are waived:{waived}")
+            log.info(f"{what} failed checks that are waived:{waived}")
         return asdict(self)
 
     def say_unfinished(self) -> None:
         """Say how many of the audited episodes are unfinished, if any are."""
         for finding in self.findings:
             if finding.check == "finished" and finding.verdict == "note":
-                say(finding.detail)
+                log.info(finding.detail)
 
     def __str__(self) -> str:
         def span(ends: tuple[float, float]) -> str:

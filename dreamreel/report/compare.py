@@ -15,8 +15,9 @@ from dreamreel.report.pages import render
 from dreamreel.report.statistics import Count, fisher, holm, stratified, wilson
 from dreamreel.report.trials import Trial, read_trials
 from reelkit.errors import InputError, choices
-from reelkit.plain import digest
-from reelkit.store import Store, open_file
+from reelkit.hashing import digest
+from reelkit.storage.locations import open_file
+from reelkit.storage.store import Store
 from reelkit.text import cell, markdown_table, markdown_text, text_table
 
 ALPHA = 0.05

@@ -5,8 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reelkit.plain import to_json
 from reelkit.progress import duration
+from reelkit.serialization import to_json
 
 
 def plain(value: object) -> Any:

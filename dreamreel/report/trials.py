@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from reelkit.errors import InputError
-from reelkit.plain import from_json
-from reelkit.store import open_file
+from reelkit.serialization import from_json
+from reelkit.storage.locations import open_file
 
 _YES, _NO = (
     {"1", "1.0", "1,0", "true", "yes", "y", "success"},

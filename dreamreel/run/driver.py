@@ -4,35 +4,35 @@ import time
 from contextlib import nullcontext
 from dataclasses import replace
 
+from dreamreel.cluster.connect import capacity, connected, on_cluster
+from dreamreel.cluster.incidents import Incidents
+from dreamreel.cluster.pool import Pool
+from dreamreel.cluster.preflight import Findings, check_machines, described, use_gpus
+from dreamreel.cluster.scheduler import Executor, dispatch
 from dreamreel.config import RunConfig
 from dreamreel.curate.audit import Audit
-from dreamreel.run.cluster import capacity, connected, on_cluster
 from dreamreel.run.cost import Cost, cost_of
-from dreamreel.run.dispatch import Executor, dispatch
 from dreamreel.run.entries import start_of
 from dreamreel.run.export import export, gather
-from dreamreel.run.generator import LoadModel
 from dreamreel.run.halting import halt_if_hopeless, main_cause
-from dreamreel.run.incidents import Incidents
 from dreamreel.run.jobs import CheckPrompts, Job, JoinVideos, LabelRollout, MakeChunk
+from dreamreel.run.manifest import MANIFEST, DamagedManifestError, read_manifest
+from dreamreel.run.npz import dump_episode_videos, dump_npz
 from dreamreel.run.overview import write_report
-from dreamreel.run.parcels import episode_parcel, parcel
 from dreamreel.run.plan import Plan, make_plan
-from dreamreel.run.pool import Pool
-from dreamreel.run.preflight import Findings, check_machines, described, use_gpus
-from dreamreel.run.records import DamagedError, Ledger
-from dreamreel.run.request import REQUEST, DamagedRequestError, read_request
-from dreamreel.run.roles import prompt_checker_role, run_roles
+from dreamreel.run.records import DamagedError, RecordIndex
+from dreamreel.run.resources import prompt_checker_role, run_roles
+from dreamreel.run.rollout import Narrator, RolloutState
 from dreamreel.run.status import Status, read_summary, summarise, write_summary
-from dreamreel.run.story import Narrator, Story
-from gen.ending import collect_milestones
+from dreamreel.run.workers.generator import LoadModel
 from gen.load import load_model
+from gen.stopping import collect_milestones
 from reelkit import migrations
 from reelkit.errors import InputError, WorkError
-from reelkit.parallel import ahead
-from reelkit.plain import to_json
-from reelkit.progress import log, progress, say
-from reelkit.store import StoreError
+from reelkit.parallel import prefetch_map
+from reelkit.progress import log, progress
+from reelkit.serialization import to_json
+from reelkit.storage.store import StoreError
 from reelkit.text import cell
 
 MAX_REPAIRS_PER_ENTRY = 3
@@ -44,7 +44,7 @@ def plan(config: RunConfig) -> Cost:
     planned = make_plan(config)
     with connected() if on_cluster() else nullcontext():
         _, findings = _check_machines(planned)
-        say("the cluster has {} GPUs and {} CPUs".format(*capacity()))
+        log.info("the cluster has {} GPUs and {} CPUs".format(*capacity()))
     if findings.problems:
         log.warning(f"a run would go without these places\n{described(findings.problems)}")
     return cost_of(planned)
@@ -57,7 +57,7 @@ def run(config: RunConfig, load: LoadModel = load_model) -> Status:
         return summary
     with connected():
         on_gpus, findings = _check_machines(planned)
-        say(f"the run lives in {planned.store.location}\n{cost_of(planned)}")
+        log.info(f"the run lives in {planned.store.location}\n{cost_of(planned)}")
         if not config.reaches("generate"):
             return summarise(planned.request, [])
         incidents = Incidents(planned.store)
@@ -78,8 +78,8 @@ def _check_machines(planned: Plan) -> tuple[bool, Findings]:
 def _finished_already(planned: Plan) -> Status | None:
     store = planned.store
     try:
-        is_latest = store.exists(REQUEST) and read_request(store).key == planned.request.key
-    except DamagedRequestError:
+        is_latest = store.exists(MANIFEST) and read_manifest(store).key == planned.request.key
+    except DamagedManifestError:
         return None
     summary = read_summary(store, planned.request) if is_latest else None
     if summary and summary.complete and (summary.report or not planned.config.reaches("report")):
@@ -96,11 +96,11 @@ class Driver:
         migrations.keep_request_of_format_1(self.store)
         if plan.inherited_folder:
             self.store.create(f"{plan.inherited_folder}/{migrations.HEIR}", plan.made_by.encode())
-        self.store.write(REQUEST, to_json(self.request))
+        self.store.write(MANIFEST, to_json(self.request))
         self.store.delete(self.request.summary)
-        self.ledger = Ledger(self.store, self.request.rollouts, self.request.labels)
+        self.ledger = RecordIndex(self.store, self.request.rollouts, self.request.labels)
         self.narrator = Narrator(self.request, self.ledger)
-        self.stories = [Story(entry) for entry in self.request.entries]
+        self.stories = [RolloutState(entry) for entry in self.request.entries]
         self.audit: Audit | None = None
 
     def drive(self) -> Status:
@@ -146,7 +146,7 @@ class Driver:
                 self.store.write(self.request.audit_key, to_json(self.audit))
                 return export(self.plan, self.stories, episodes, self.audit, self.pool, self.ledger)
             except DamagedError as error:
-                say(f"{error} is damaged, and is being made again")
+                log.info(f"{error} is damaged, and is being made again")
                 self.ledger.forget(error.args[0])
         raise StoreError(f"{self.store.location} keeps damaging what is written to it")
 
@@ -186,7 +186,7 @@ class Driver:
             self._write_milestones()
 
         def ship(episode: int, _: str = "") -> int:
-            real = episode_parcel(self.plan.dataset.episode(episode), self.plan.dataset.template)
+            real = dump_episode_videos(self.plan.dataset.episode(episode), self.plan.dataset.template)
             self.store.write(self.request.real_key(episode), real)
             return episode
 
@@ -194,7 +194,7 @@ class Driver:
             return self._anchored(self.narrator.survey_job(episode))
 
         with progress("measuring real episodes", len(waiting)) as update:
-            ended = filter(None, dispatch(ahead(ship, waiting), next_job, ship, self.pool, self.ledger))
+            ended = filter(None, dispatch(prefetch_map(ship, waiting), next_job, ship, self.pool, self.ledger))
             for count, one in enumerate(ended, 1):
                 if one.error:
                     raise WorkError(f"real episode {one.item} could not be passed through the models: {one.error}")
@@ -226,7 +226,7 @@ class Driver:
             return self._anchored(self.stories[number].job)
 
         def repair(number: int, key: str) -> None:
-            say(f"{key} is damaged, and is being made again")
+            log.info(f"{key} is damaged, and is being made again")
             if key == self.request.milestones_key:
                 self._write_milestones()
             elif key == self.request.start_key(self.stories[number].entry):
@@ -235,7 +235,7 @@ class Driver:
         total, remark, remarked = len(self.stories), "", 0.0
         count = total - len(waiting)
         with progress("entries", total, count) as update:
-            for ended in dispatch(ahead(prepare, waiting), next_job, repair, self.pool, self.ledger):
+            for ended in dispatch(prefetch_map(prepare, waiting), next_job, repair, self.pool, self.ledger):
                 if ended:
                     count, story = count + 1, self.stories[ended.item]
                     if ended.error:
@@ -249,11 +249,11 @@ class Driver:
     def _write_start(self, number: int) -> None:
         entry = self.request.entries[number]
         start = start_of(entry, self.plan.dataset, self.plan.card, self.request.config.context)
-        self.store.write(self.request.start_key(entry), parcel(start))
+        self.store.write(self.request.start_key(entry), dump_npz(start))
 
     def _write_milestones(self) -> None:
         milestones = collect_milestones(self.plan.dataset.episodes, self.plan.card.tiling)
-        self.store.write(self.request.milestones_key, parcel(milestones))
+        self.store.write(self.request.milestones_key, dump_npz(milestones))
 
     def _anchored(self, job: Job | None) -> Job | None:
         if isinstance(job, LabelRollout) and job.real:

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from dreamreel.config import MOST_ENTRIES, RunConfig
+from dreamreel.config import MAX_ENTRIES, RunConfig
 from dreamreel.curate.batch import Item, read_batch
 from gen.card import Card
 from gen.chain import history
 from reelkit.episode import Frames, Views
 from reelkit.errors import InputError
-from reelkit.lerobot.layout import Template
+from reelkit.hashing import digest, seed_from
+from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.reader import Dataset
-from reelkit.pictures import read_picture, resize
-from reelkit.plain import digest, seed_from
-from reelkit.store import open_store, read_file
-from reelkit.video import Clip, Reel, encode
+from reelkit.storage.locations import open_store, read_file
+from reelkit.video.clips import Clip, VideoFile
+from reelkit.video.encoding import encode
+from reelkit.video.images import decode_image, resize
 
 LATEST_START = 0.75  # of an episode; any later, and little is left to generate
 _GOLDEN = (5**0.5 - 1) / 2  # steps of this size cover 0 to 1 evenly, however many are taken
@@ -51,8 +52,8 @@ def make_entries(config: RunConfig, dataset: Dataset, card: Card) -> list[Entry]
     if isinstance(config.entries, int):
         return draw(dataset, card, config.entries, config.start == "spread", config.seed)
     items = read_batch(config.entries, dataset)
-    if len(items) > MOST_ENTRIES:
-        raise InputError(f"{config.entries} has {len(items):,} entries, and a run takes at most {MOST_ENTRIES:,}")
+    if len(items) > MAX_ENTRIES:
+        raise InputError(f"{config.entries} has {len(items):,} entries, and a run takes at most {MAX_ENTRIES:,}")
     entries = [_from_item(item, number, config, dataset, card) for number, item in enumerate(items)]
     for repeated, count in Counter(entry.id for entry in entries).most_common(1):
         if count > 1:
@@ -133,17 +134,17 @@ def start_of(entry: Entry, dataset: Dataset, card: Card, context: int) -> Views:
     return {"context": tiled, "first": first} | {camera: frames[-1:] for camera, frames in views.items()}
 
 
-def _compressed(frame: Frames, template: Template, camera: str) -> Frames:
+def _compressed(frame: Frames, template: DatasetSpec, camera: str) -> Frames:
     return Clip.of(encode(frame, template.fps, template.encoding(camera)), 1).read()
 
 
 def _start_picture(location: str, data: bytes, card: Card, dataset: Dataset) -> Frames:
     """A picture, or a video's last frame, with the cameras already tiled as the card says."""
     if location.lower().endswith((".mp4", ".mov", ".mkv", ".webm", ".avi")):
-        reel = Reel(location, data)
+        reel = VideoFile(location, data)
         picture = reel.decode([len(reel.index.stamps) - 1])
     else:
-        picture = read_picture(data, location)
+        picture = decode_image(data, location)
     height, width = picture.shape[1:3]
     if len(dataset.schema.cameras) > 1 and not 0.9 < (width / height) / (card.width / card.height) < 1.1:
         raise InputError(

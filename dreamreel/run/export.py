@@ -4,36 +4,36 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
+from dreamreel.cluster.scheduler import Executor, dispatch
 from dreamreel.curate.audit import Audit, audit_episodes
 from dreamreel.curate.batch import origin_in
 from dreamreel.exports import Export, StoredFile, damaged_files, read_export, write_export
-from dreamreel.run.dispatch import Executor, dispatch
 from dreamreel.run.jobs import JoinVideos
-from dreamreel.run.parcels import open_parcel
+from dreamreel.run.manifest import RunManifest
+from dreamreel.run.npz import load_npz
 from dreamreel.run.plan import Plan
-from dreamreel.run.records import READERS, DamagedError, Ledger, Record
-from dreamreel.run.request import Request
-from dreamreel.run.story import Story
+from dreamreel.run.records import READERS, DamagedError, Record, RecordIndex
+from dreamreel.run.rollout import RolloutState
 from reelkit.episode import Episode, Origin
 from reelkit.errors import WorkError
-from reelkit.hashing import file_hashes
-from reelkit.lerobot.contents import Contents
-from reelkit.lerobot.films import VIDEO_FILE_SECONDS
+from reelkit.hashing import digest
 from reelkit.lerobot.layout import INFO
 from reelkit.lerobot.reader import Dataset
-from reelkit.parallel import ahead
-from reelkit.plain import digest
+from reelkit.lerobot.table_writer import TableWriter
+from reelkit.lerobot.video_writer import VIDEO_FILE_SECONDS
+from reelkit.parallel import prefetch_map
 from reelkit.progress import log, track
-from reelkit.store import Store
+from reelkit.storage.file_hashes import file_hashes
+from reelkit.storage.store import Store
 
 
 def labelled(store: Store, labels: Record, task: str, origin: Origin) -> Episode:
     """Its rows, without its video."""
-    rows = open_parcel(store, labels.media["rows"])
+    rows = load_npz(store, labels.media["rows"])
     return Episode(task, rows["state"], rows["action"], {}, origin)
 
 
-def origin_of(real: Dataset, request: Request, number: int, story: Story) -> Origin:
+def origin_of(real: Dataset, request: RunManifest, number: int, story: RolloutState) -> Origin:
     entry = story.entry
     return replace(
         origin_in(real, entry.episode, entry.start_frame, entry.seed),
@@ -46,7 +46,7 @@ def origin_of(real: Dataset, request: Request, number: int, story: Story) -> Ori
     )
 
 
-def gather(plan: Plan, stories: Sequence[Story]) -> tuple[list[Episode], Audit]:
+def gather(plan: Plan, stories: Sequence[RolloutState]) -> tuple[list[Episode], Audit]:
     """The rows of each story that is done, and their audit. `stories` has one for each entry."""
 
     def episode(number: int) -> Episode:
@@ -56,12 +56,17 @@ def gather(plan: Plan, stories: Sequence[Story]) -> tuple[list[Episode], Audit]:
         return labelled(plan.store, story.labels, story.entry.exported_task, origin)
 
     done = [number for number, story in enumerate(stories) if story.outcome == "done"]
-    episodes = list(ahead(episode, done, READERS))
+    episodes = list(prefetch_map(episode, done, READERS))
     return episodes, audit_episodes(episodes, plan.dataset.schema, plan.dataset, plan.config.waive)
 
 
 def export(
-    plan: Plan, stories: Sequence[Story], episodes: Sequence[Episode], audit: Audit, pool: Executor, ledger: Ledger
+    plan: Plan,
+    stories: Sequence[RolloutState],
+    episodes: Sequence[Episode],
+    audit: Audit,
+    pool: Executor,
+    ledger: RecordIndex,
 ) -> str:
     """Returns the dataset's folder, which is named by its contents, so no export ever replaces another."""
     verdict = audit.enforce("the generated data", plan.config.force, "force=true", 'waive="{}"')
@@ -86,12 +91,12 @@ def export(
             for n, (first, videos) in enumerate(_shards(labels, VIDEO_FILE_SECONDS * plan.request.fps))
         ]
         shards = _joined(jobs, store, pool, ledger)
-        contents = Contents(store.child(folder), template, "v3.0")
+        contents = TableWriter(store.child(folder), template, "v3.0")
         for job, record in zip(jobs, shards, strict=True):
-            columns = open_parcel(store, record.media["pointers"])
+            columns = load_npz(store, record.media["pointers"])
             for n, episode in enumerate(episodes[job.first : job.first + len(job.videos)]):
                 contents.add(episode, {key: values[n].item() for key, values in columns.items()}, {})
-            contents.count(open_parcel(store, record.media["colours"]))
+            contents.count(load_npz(store, record.media["colours"]))
         contents.finish(verdict)
         files = _stored_files(store.child(folder), shards)
 
@@ -131,7 +136,7 @@ def _shards(labels: Sequence[Record], most_frames: float) -> Iterator[tuple[int,
             first, frames = end, 0
 
 
-def _joined(jobs: list[JoinVideos], store: Store, pool: Executor, ledger: Ledger) -> list[Record]:
+def _joined(jobs: list[JoinVideos], store: Store, pool: Executor, ledger: RecordIndex) -> list[Record]:
     """Does the jobs whose files are not all there, and returns every job's record."""
     dataset = store.child(jobs[0].dataset)
     present = dataset.sizes()

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from dreamreel.run.story import RAISE_CHUNKS, UNFINISHED, Story
+from dreamreel.run.rollout import RAISE_CHUNKS, UNFINISHED, RolloutState
 from gen.guardrail import BLOCKED_PROMPT
 from reelkit.errors import WorkError
-from reelkit.limits import gate_of
+from reelkit.gates import gate_of
 
 FIRST_ENTRIES = 12  # if most of these are rejected or fail, the rest would only waste GPU time
 
 
-def halt_if_hopeless(stories: Sequence[Story], limits: Mapping[str, float]) -> None:
+def halt_if_hopeless(stories: Sequence[RolloutState], limits: Mapping[str, float]) -> None:
     first = stories[:FIRST_ENTRIES]
     bad = [story for story in first if story.outcome in ("failed", "rejected") and story.reason != BLOCKED_PROMPT]
     if len(stories) > FIRST_ENTRIES and len(bad) > FIRST_ENTRIES / 2:
@@ -20,7 +20,7 @@ def halt_if_hopeless(stories: Sequence[Story], limits: Mapping[str, float]) -> N
         )
 
 
-def main_cause(stories: Sequence[Story], limits: Mapping[str, float]) -> str:
+def main_cause(stories: Sequence[RolloutState], limits: Mapping[str, float]) -> str:
     """Why most of these entries gave no episode, and what to do."""
     reason, count = Counter(story.reason or "" for story in stories).most_common(1)[0]
     example = next(story for story in stories if story.reason == reason)

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from dreamreel.locations import fit_card
-from dreamreel.run.parcels import open_parcel
+from dreamreel.run.npz import load_npz
 from dreamreel.run.records import DamagedError
 from gen.card import Card
 from gen.sources import fingerprint, pinned
 from reelkit import migrations
 from reelkit.errors import InputError
-from reelkit.hashing import file_hashes
+from reelkit.hashing import digest
 from reelkit.lerobot.reader import Dataset
-from reelkit.plain import digest
-from reelkit.store import Store
+from reelkit.storage.file_hashes import file_hashes
+from reelkit.storage.store import Store
 
-CHUNK_MEASURES = "gen.gates", "gen.ending"  # the modules that measure a chunk
+CHUNK_MEASURES = "gen.gates", "gen.stopping"  # the modules that measure a chunk
 LABEL_MEASURES = "idm.gates", "reelkit.motion"
 MAX_COMPARED_STARTS = 8
 MAX_DECODER_DIFFERENCE = 1.0  # grey levels, on average
@@ -29,7 +29,7 @@ def code_id(modules: tuple[str, ...]) -> str:
     return digest([Path(spec.origin).read_text("utf-8") for spec in specs if spec and spec.origin])
 
 
-def footage_id(dataset: Dataset) -> str:
+def video_id(dataset: Dataset) -> str:
     """Covers each camera's files under their own names, and the tables that say where an episode is in them."""
     cameras = [camera.key for camera in dataset.schema.cameras]
     keys = [key for key in dataset.files if key.startswith("meta/episodes/") or any(name in key for name in cameras)]
@@ -78,7 +78,7 @@ def _same_starts(store: Store, request: migrations.Plain, dataset: Dataset) -> b
     in_episodes = [entry for entry in request["entries"] if entry["episode"] is not None]
     for entry in in_episodes[:MAX_COMPARED_STARTS]:
         try:
-            stored = open_parcel(store, migrations.start_of_format_1(request, entry))
+            stored = load_npz(store, migrations.start_of_format_1(request, entry))
         except DamagedError:
             continue
         views = (dataset.whole or dataset).episode(entry["episode"]).views([entry["start_frame"]])

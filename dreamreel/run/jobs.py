@@ -33,7 +33,7 @@ class MeasureChunk:
 
 
 @dataclass(frozen=True)
-class Survey:
+class CalibrateGates:
     """Pass a real episode through the codec, and measure it as if it had been generated."""
 
     slot: str
@@ -72,4 +72,4 @@ class JoinVideos:
     videos: tuple[str, ...]  # a parcel for each episode
 
 
-Job = CheckPrompts | MakeChunk | MeasureChunk | Survey | LabelRollout | Relabel | JoinVideos
+Job = CheckPrompts | MakeChunk | MeasureChunk | CalibrateGates | LabelRollout | Relabel | JoinVideos

@@ -12,22 +12,23 @@ from dreamreel.curate.audit import Audit, audit_episodes
 from dreamreel.locations import open_out
 from dreamreel.report.pages import render
 from dreamreel.run.export import origin_of
-from dreamreel.run.parcels import Arrays, open_parcel
+from dreamreel.run.manifest import RunManifest, read_manifest
+from dreamreel.run.npz import Arrays, load_npz
 from dreamreel.run.records import READERS, DamagedError
-from dreamreel.run.request import Request, read_request
-from dreamreel.run.status import REPORT, Status, read_stories, read_summary, summarise
-from dreamreel.run.story import UNFINISHED, Narrator, Story
+from dreamreel.run.rollout import UNFINISHED, Narrator, RolloutState
+from dreamreel.run.status import REPORT, Status, read_rollouts, read_summary, summarise
 from reelkit.episode import Episode, in_parts
 from reelkit.errors import InputError, WorkError
+from reelkit.gates import gate_of
 from reelkit.lerobot.reader import Dataset, open_dataset
-from reelkit.limits import gate_of
-from reelkit.parallel import ahead
-from reelkit.pictures import side_by_side
-from reelkit.plain import build, from_json, to_json
-from reelkit.progress import say, track
+from reelkit.parallel import prefetch_map
+from reelkit.progress import log, track
 from reelkit.schema import Schema, names_of, of_kind
-from reelkit.store import Store, open_store
-from reelkit.video import PREVIEW, encode
+from reelkit.serialization import from_json, parse_as, to_json
+from reelkit.storage.locations import open_store
+from reelkit.storage.store import Store
+from reelkit.video.encoding import PREVIEW, encode
+from reelkit.video.images import side_by_side
 
 PER_FILE = 24  # rollouts in each file of details, which the page loads only when one of them is opened
 FULL_JOB = 1440, 5  # entries, chunks
@@ -36,17 +37,19 @@ FULL_JOB = 1440, 5  # entries, chunks
 def report(run: str | Path, out: str | Path | None = None) -> str:
     """Returns where the page is. With `out`, it is copied there with all that it shows, as a run on S3 needs."""
     store = open_store(run)
-    request, copy = read_request(store), open_out(out) if out else None
+    request, copy = read_manifest(store), open_out(out) if out else None
     if copy:
         copy.require_empty()
-    narrator, stories = read_stories(store, request)
+    narrator, stories = read_rollouts(store, request)
     summary = read_summary(store, request) or summarise(request, stories)
     exported = open_dataset(summary.dataset) if summary.dataset else None
     audit = _stored_audit(store, request, summary, exported)
     try:
         real = open_dataset(request.dataset)
     except InputError:
-        say(f"the real episodes are no longer at {request.dataset}, so the page shows only those that it has already")
+        log.info(
+            f"the real episodes are no longer at {request.dataset}, so the page shows only those that it has already"
+        )
         real = None
     if copy:
         _copy_media(store, copy, [*_shown_media(stories), *store.sizes("report/real")])
@@ -55,16 +58,16 @@ def report(run: str | Path, out: str | Path | None = None) -> str:
     return page.where(REPORT)
 
 
-def _stored_audit(store: Store, request: Request, summary: Status, exported: Dataset | None) -> Audit | None:
+def _stored_audit(store: Store, request: RunManifest, summary: Status, exported: Dataset | None) -> Audit | None:
     """That of the export, or the one that stopped the run."""
     if exported and exported.audit:
-        return build(Audit, exported.audit, exported.location)
+        return parse_as(Audit, exported.audit, exported.location)
     where = store.where(request.audit_key)
     stored = store.get(request.audit_key) if summary.stopped else None
-    return build(Audit, from_json(stored, where), where) if stored else None
+    return parse_as(Audit, from_json(stored, where), where) if stored else None
 
 
-def _shown_media(stories: Sequence[Story]) -> list[str]:
+def _shown_media(stories: Sequence[RolloutState]) -> list[str]:
     media = (attempt.record.media for story in stories for attempt in story.attempts)
     return sorted({key for one in media for role, key in one.items() if role in ("video", "preview", "joins")})
 
@@ -75,16 +78,16 @@ def _copy_media(run: Store, copy: Store, keys: list[str]) -> None:
             f"{len(missing)} of the page's videos and pictures are missing, such as {run.where(missing[0])}\n"
             "  nothing was copied: restore the run's media folder"
         )
-    for _ in track(ahead(lambda key: copy.write(key, run.read(key)), keys, READERS), "copying", len(keys)):
+    for _ in track(prefetch_map(lambda key: copy.write(key, run.read(key)), keys, READERS), "copying", len(keys)):
         pass
 
 
 def write_report(
     store: Store,
     page: Store,
-    request: Request,
+    request: RunManifest,
     narrator: Narrator,
-    stories: Sequence[Story],
+    stories: Sequence[RolloutState],
     summary: Status,
     real: Dataset | None,
     audit: Audit | None,
@@ -100,7 +103,7 @@ def write_report(
     done: list[Episode] = []
     for first in range(0, len(stories), PER_FILE):
         some = dict(enumerate(stories[first : first + PER_FILE], first))
-        rows = dict(zip(some, ahead(lambda story: _rows(store, story), some.values(), READERS), strict=True))
+        rows = dict(zip(some, prefetch_map(lambda story: _rows(store, story), some.values(), READERS), strict=True))
         details = {n: _details(request, story, rows[n], schema, real_videos) for n, story in some.items()}
         page.write(f"report/{request.key}/{first // PER_FILE}.js", b"received(" + to_json(details) + b")")
         for number, story in some.items():
@@ -129,42 +132,42 @@ def write_report(
     page.write(REPORT, render("run.html", page=data, drift=_drift(stories, narrator.limits), **values))
 
 
-def _card(story: Story) -> list[object]:
+def _card(story: RolloutState) -> list[object]:
     notes = [f"{story.pixelated} frames pixelated"] if story.pixelated else []
     if story.outcome == "done" and story.finished is False:
         notes.append(UNFINISHED)
     return [story.entry.exported_task, story.outcome, story.reason, len(story.chain), _shown(story).get("joins"), notes]
 
 
-def _shown(story: Story) -> dict[str, str]:
+def _shown(story: RolloutState) -> dict[str, str]:
     """The media of its last take's labels, whether or not they were accepted."""
     return story.attempts[-1].record.media if story.attempts and story.attempts[-1].chunk is None else {}
 
 
-def _rows(store: Store, story: Story) -> Arrays | None:
+def _rows(store: Store, story: RolloutState) -> Arrays | None:
     try:
-        return open_parcel(store, _shown(story)["rows"]) if _shown(story) else None
+        return load_npz(store, _shown(story)["rows"]) if _shown(story) else None
     except DamagedError:
         return None
 
 
-def _real_key(request: Request, episode: int) -> str:
+def _real_key(request: RunManifest, episode: int) -> str:
     return f"report/real/{request.rollouts.rpartition('/')[2]}-{episode}.mp4"
 
 
-def _write_real(store: Store, request: Request, real: Dataset, episodes: set[int]) -> None:
+def _write_real(store: Store, request: RunManifest, real: Dataset, episodes: set[int]) -> None:
     def write(episode: int) -> None:
         frames = (frame for views in in_parts(real.episode(episode).videos) for frame in side_by_side(views))
         store.write(_real_key(request, episode), encode(frames, request.fps, PREVIEW))
 
     present = store.sizes("report/real")
     missing = [episode for episode in sorted(episodes) if _real_key(request, episode) not in present]
-    for _ in track(ahead(write, missing), "copying real episodes into the report", len(missing)):
+    for _ in track(prefetch_map(write, missing), "copying real episodes into the report", len(missing)):
         pass
 
 
 def _details(
-    request: Request, story: Story, rows: Arrays | None, schema: Schema | None, real_videos: Collection[str]
+    request: RunManifest, story: RolloutState, rows: Arrays | None, schema: Schema | None, real_videos: Collection[str]
 ) -> dict[str, Any]:
     entry, curves = story.entry, []
     for vector in ("state", "action") if rows else ():
@@ -190,7 +193,7 @@ def _details(
     }
 
 
-def _drift(stories: Sequence[Story], limits: dict[str, float]) -> dict[str, dict[str, Any]]:
+def _drift(stories: Sequence[RolloutState], limits: dict[str, float]) -> dict[str, dict[str, Any]]:
     """For each gate: its median over the kept chunks at each place in the chain."""
     values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for story in stories:

@@ -8,27 +8,27 @@ from itertools import cycle
 import numpy as np
 
 import dreamreel
+from dreamreel.cluster.preflight import Needs
 from dreamreel.config import RunConfig
 from dreamreel.curate.selection import select_real
 from dreamreel.curate.verdict import require_checks
 from dreamreel.locations import find_dataset, find_idm, fit_card, open_out, require_even_sizes, require_idm_fits
 from dreamreel.run.entries import Entry, make_entries
-from dreamreel.run.generator import GeneratorSettings
-from dreamreel.run.identity import CHUNK_MEASURES, LABEL_MEASURES, code_id, footage_id, inherited_folder, model_id
-from dreamreel.run.preflight import Needs
-from dreamreel.run.request import REQUEST, DamagedRequestError, Request, read_request, request_key
+from dreamreel.run.identity import CHUNK_MEASURES, LABEL_MEASURES, code_id, inherited_folder, model_id, video_id
+from dreamreel.run.manifest import MANIFEST, DamagedManifestError, RunManifest, read_manifest, request_key
+from dreamreel.run.workers.generator import GeneratorSettings
 from gen import guardrail
 from gen.card import Card
 from gen.load import check_sampler, machine_checks
 from gen.memory import generation_bytes
 from gen.sources import pinned
 from idm.card import idm_fingerprint, require_idm
-from idm.split import require_labels
 from reelkit.errors import InputError
+from reelkit.hashing import digest
+from reelkit.lerobot.labels import require_labels
 from reelkit.lerobot.reader import Dataset
 from reelkit.migrations import card_fingerprint_of_format_1
-from reelkit.plain import digest
-from reelkit.store import Store
+from reelkit.storage.store import Store
 
 MOST_SURVEYED = 48  # real episodes
 
@@ -61,7 +61,7 @@ class Plan:
     def made_by(self) -> str:
         """The hash of all that a chunk depends on, besides its entry."""
         config = self.config
-        return digest(self.dataset.fingerprint, footage_id(self.dataset), self.model, config.sampler, config.context)
+        return digest(self.dataset.fingerprint, video_id(self.dataset), self.model, config.sampler, config.context)
 
     @cached_property
     def inherited_folder(self) -> str | None:
@@ -75,7 +75,7 @@ class Plan:
         return sorted({entry.prompt for entry in self.entries})
 
     @cached_property
-    def request(self) -> Request:
+    def request(self) -> RunManifest:
         config = self.config
         dataset = self.dataset
         rollouts = self.inherited_folder or f"rollouts/{self.made_by}"
@@ -85,7 +85,7 @@ class Plan:
         measured_by = digest(code_id(CHUNK_MEASURES), dataset.numbers)
         by_length = sorted(dataset.episodes, key=len)
         prompt_check = f"{rollouts}/prompts-{digest(self.prompts, guardrail.VERSION)}"
-        return Request(
+        return RunManifest(
             key=request_key(config, self.entries, labels, measured_by, dataset.template),
             config=config,
             dataset=dataset.location,
@@ -130,13 +130,13 @@ def make_plan(config: RunConfig) -> Plan:
     """Reads, and writes nothing."""
     require_checks(config.waive)
     store = open_out(config.out)
-    store.require_unused(REQUEST, "a dreamreel run")
-    if store.exists(REQUEST):
+    store.require_unused(MANIFEST, "a dreamreel run")
+    if store.exists(MANIFEST):
         try:
-            read_request(store)
-        except DamagedRequestError:
+            read_manifest(store)
+        except DamagedManifestError:
             if not store.sizes("rollouts"):  # otherwise it is a run all the same, and the file is written anew
-                raise InputError(f"{store.where(REQUEST)} is not a run's\n  choose a new or empty location") from None
+                raise InputError(f"{store.where(MANIFEST)} is not a run's\n  choose a new or empty location") from None
     dataset = select_real(find_dataset(config.dataset), config.split, config.episodes, config.tasks)
     open_out(config.out, dataset)
 

@@ -7,9 +7,9 @@ import hashlib
 from dataclasses import dataclass, field
 
 from reelkit.errors import InputError
-from reelkit.parallel import ahead
-from reelkit.plain import build, from_json, to_json
-from reelkit.store import Store
+from reelkit.parallel import prefetch_map
+from reelkit.serialization import from_json, parse_as, to_json
+from reelkit.storage.store import Store
 
 READERS = 16  # threads
 
@@ -69,12 +69,12 @@ def put_record(store: Store, key: str, record: Record) -> Record:
 
 def _parsed(data: bytes, key: str) -> Record | None:
     try:
-        return build(Record, from_json(data, key), key)
+        return parse_as(Record, from_json(data, key), key)
     except InputError:
         return None
 
 
-class Ledger:
+class RecordIndex:
     """The records under some folders, by slot: a name for one piece of work and what it was built on.
 
     Work that has to be done again gets the slot's next serial number, and supersedes what was there.
@@ -88,7 +88,7 @@ class Ledger:
             if serial.isdecimal():
                 self._serials[slot] = max(int(serial), self._serials.get(slot, 0))
         keys = [f"{slot}.{serial}.json" for slot, serial in self._serials.items()]
-        records = ahead(lambda key: read_record(store, key), keys, READERS if "://" in store.location else 1)
+        records = prefetch_map(lambda key: read_record(store, key), keys, READERS if "://" in store.location else 1)
         self._records.update(zip(self._serials, records, strict=True))
 
     def get(self, slot: str) -> Record | None:

@@ -5,36 +5,36 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+from dreamreel.cluster.connect import connected
+from dreamreel.cluster.incidents import Incidents
+from dreamreel.cluster.pool import Pool
+from dreamreel.cluster.preflight import Needs, check_machines, use_gpus
+from dreamreel.cluster.scheduler import Executor, dispatch
 from dreamreel.curate.audit import audit_episodes
 from dreamreel.curate.batch import source_of, with_origins
 from dreamreel.curate.verdict import Audit, require_checks
 from dreamreel.locations import find_dataset, find_idm, open_out, require_idm_fits
-from dreamreel.run.cluster import connected
-from dreamreel.run.dispatch import Executor, dispatch
 from dreamreel.run.export import labelled
-from dreamreel.run.identity import footage_id
-from dreamreel.run.incidents import Incidents
+from dreamreel.run.identity import video_id
 from dreamreel.run.jobs import Job, Relabel
-from dreamreel.run.labeller import Relabeller
-from dreamreel.run.parcels import episode_parcel, open_videos
-from dreamreel.run.pool import Pool
-from dreamreel.run.preflight import Needs, check_machines, use_gpus
-from dreamreel.run.records import DamagedError, Ledger, Record
-from dreamreel.run.roles import relabel_role
+from dreamreel.run.npz import dump_episode_videos, load_videos
+from dreamreel.run.records import DamagedError, Record, RecordIndex
+from dreamreel.run.resources import relabel_role
+from dreamreel.run.workers.labeller import Relabeller
 from idm.card import IdmCard, idm_fingerprint, require_idm
 from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
 from reelkit.hardware import Device
+from reelkit.hashing import digest
 from reelkit.lerobot.claim import Claim
-from reelkit.lerobot.layout import ACTION, STATE, UNFINISHED, Template, dimension_names
+from reelkit.lerobot.layout import ACTION, STATE, UNFINISHED, DatasetSpec, dimension_names
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.splits import Splits
 from reelkit.lerobot.writer import begin, require_free, write_dataset
-from reelkit.parallel import ahead
-from reelkit.plain import digest
-from reelkit.progress import say, track
+from reelkit.parallel import prefetch_map
+from reelkit.progress import log, track
 from reelkit.schema import of_kind
-from reelkit.store import Store
+from reelkit.storage.store import Store
 
 WORK = "labelling"  # inside `out`, until the dataset is whole
 
@@ -72,7 +72,7 @@ def label_dataset(
     require_free(store)
     idm_id = idm_fingerprint(weights)
     anchors = [_anchor(episode, reference) for episode in episodes]
-    folder = f"{WORK}/{digest(found.fingerprint, footage_id(found), idm_id, pace, anchors, template.features)}"
+    folder = f"{WORK}/{digest(found.fingerprint, video_id(found), idm_id, pace, anchors, template.features)}"
     jobs = {
         number: Relabel(f"{folder}/{number}", f"{folder}/{number}.npz", anchors[number])
         for number, episode in enumerate(episodes)
@@ -83,7 +83,7 @@ def label_dataset(
         on_gpus = use_gpus(device, is_cosmos=False)
         findings = check_machines(Needs(on_gpus, [partial(require_idm, weights.location)]), store)
         with begin(store) as claim:
-            ledger = Ledger(store, folder)
+            ledger = RecordIndex(store, folder)
             make = partial(Relabeller, store.location, UNFINISHED, weights.location, idm_id, template, pace)
             incidents = Incidents(store.child(WORK))
             for place, problem in findings.problems.items():
@@ -113,17 +113,17 @@ def _true_rows(episodes: Sequence[Episode]) -> list[int]:
 
 
 def _label(
-    dataset: Dataset, jobs: dict[int, Relabel], store: Store, pool: Executor, ledger: Ledger
+    dataset: Dataset, jobs: dict[int, Relabel], store: Store, pool: Executor, ledger: RecordIndex
 ) -> dict[int, Record]:
     def upload(number: int, _: str = "") -> int:
-        store.write(jobs[number].videos, episode_parcel(dataset.episodes[number], dataset.template))
+        store.write(jobs[number].videos, dump_episode_videos(dataset.episodes[number], dataset.template))
         return number
 
     def next_job(number: int) -> Job | None:
         return None if ledger.get(jobs[number].slot) else jobs[number]
 
     waiting = [number for number in jobs if next_job(number)]
-    ended = filter(None, dispatch(ahead(upload, waiting), next_job, upload, pool, ledger))
+    ended = filter(None, dispatch(prefetch_map(upload, waiting), next_job, upload, pool, ledger))
     for one in track(ended, "labelling", len(waiting)):
         if one.error:
             raise WorkError(f"episode {dataset.numbers[one.item]} could not be labelled: {one.error}")
@@ -160,7 +160,7 @@ def _anchor(episode: Episode, real: Dataset | None) -> tuple[float, ...] | None:
     return tuple(source.state[episode.origin.start_frame - episode.origin.real_frames].tolist()) if source else None
 
 
-def _relabelled(template: Template, card: IdmCard, pace: float) -> Template:
+def _relabelled(template: DatasetSpec, card: IdmCard, pace: float) -> DatasetSpec:
     """The dataset's own cameras, with the IDM's rate, state and action."""
     fps = int(card.schema.fps) if card.schema.fps == int(card.schema.fps) else card.schema.fps
     features, modality = dict(template.keeping(template.extras if pace == 1 else ()).features), template.modality
@@ -180,7 +180,7 @@ def _relabelled(template: Template, card: IdmCard, pace: float) -> Template:
 def _write(
     out: Store,
     claim: Claim,
-    template: Template,
+    template: DatasetSpec,
     old: list[Episode],
     records: dict[int, Record],
     idm: str,
@@ -204,12 +204,12 @@ def _write(
     def with_video(number: int) -> Episode:
         if pace == 1:
             return episodes[number]
-        return replace(episodes[number], videos=open_videos(out, records[number].media["videos"]))
+        return replace(episodes[number], videos=load_videos(out, records[number].media["videos"]))
 
-    episodes = list(ahead(with_rows, range(len(old))))
+    episodes = list(prefetch_map(with_rows, range(len(old))))
     audit = audit_episodes(episodes, real.schema, real, waive) if real else None
     if audit and audit.passed:
-        say("the labels pass the audit")
-    whole = track(ahead(with_video, range(len(episodes))), "writing", len(episodes))
+        log.info("the labels pass the audit")
+    whole = track(prefetch_map(with_video, range(len(episodes))), "writing", len(episodes))
     write_dataset(out, template, whole, audit=asdict(audit) if audit else None, splits=splits, claim=claim)
     return audit

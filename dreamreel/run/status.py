@@ -8,16 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
+from dreamreel.cluster.incidents import Incidents
 from dreamreel.exports import Export, damaged_files, exports_table, list_exports
-from dreamreel.run.incidents import Incidents
-from dreamreel.run.records import Ledger, Record
-from dreamreel.run.request import Request, read_request
-from dreamreel.run.story import RAISE_CHUNKS, UNFINISHED, Narrator, Story
+from dreamreel.run.manifest import RunManifest, read_manifest
+from dreamreel.run.records import Record, RecordIndex
+from dreamreel.run.rollout import RAISE_CHUNKS, UNFINISHED, Narrator, RolloutState
 from reelkit.errors import InputError
-from reelkit.limits import gate_of
-from reelkit.plain import build, from_json, to_json
+from reelkit.gates import gate_of
 from reelkit.progress import duration
-from reelkit.store import Store, open_store
+from reelkit.serialization import from_json, parse_as, to_json
+from reelkit.storage.locations import open_store
+from reelkit.storage.store import Store
 from reelkit.text import cell, text_table
 
 REPORT = "report/index.html"
@@ -103,7 +104,7 @@ def _counted(causes: Iterable[str]) -> dict[str, int]:
     return dict(Counter(causes).most_common())
 
 
-def summarise(request: Request, stories: Sequence[Story]) -> Status:
+def summarise(request: RunManifest, stories: Sequence[RolloutState]) -> Status:
     outcomes = Counter(story.outcome for story in stories)
     rejected = [story for story in stories if story.outcome == "rejected"]
     chunks = [chunk for story in stories for chunk in story.chunks]
@@ -144,10 +145,10 @@ def _chunks_per_second(chunks: Sequence[Record]) -> float | None:
     return len(working) / float(working.sum()) if working.sum() else None
 
 
-def read_stories(store: Store, request: Request) -> tuple[Narrator, list[Story]]:
-    narrator = Narrator(request, Ledger(store, request.rollouts, request.labels))
+def read_rollouts(store: Store, request: RunManifest) -> tuple[Narrator, list[RolloutState]]:
+    narrator = Narrator(request, RecordIndex(store, request.rollouts, request.labels))
     if not narrator.calibrate():  # there are no limits yet, so nothing can be judged
-        return narrator, [Story(entry) for entry in request.entries]
+        return narrator, [RolloutState(entry) for entry in request.entries]
     stories, failed = [narrator.tell(entry) for entry in request.entries], store.sizes(f"{request.labels}/failures")
     for story in stories:
         if story.outcome == "waiting" and (key := request.failure_key(story.entry)) in failed:
@@ -155,17 +156,17 @@ def read_stories(store: Store, request: Request) -> tuple[Narrator, list[Story]]
     return narrator, stories
 
 
-def write_summary(store: Store, request: Request, summary: Status) -> Status:
+def write_summary(store: Store, request: RunManifest, summary: Status) -> Status:
     """Its locations are kept relative to the run, which can then be moved."""
     store.write(request.summary, to_json(summary, indent=2))
     return _located(store, summary)
 
 
-def read_summary(store: Store, request: Request) -> Status | None:
+def read_summary(store: Store, request: RunManifest) -> Status | None:
     """How the run last ended, unless work has been resumed since."""
     where = store.where(request.summary)
     try:
-        summary = build(Status, from_json(store.read(request.summary), where), where)
+        summary = parse_as(Status, from_json(store.read(request.summary), where), where)
     except (FileNotFoundError, InputError):  # all that a damaged summary held is in the records too
         return None
     if summary.dataset:
@@ -194,5 +195,5 @@ def _located(store: Store, summary: Status) -> Status:
 
 def status(run: str | Path) -> Status:
     store = open_store(run)
-    request = read_request(store)
-    return read_summary(store, request) or _located(store, summarise(request, read_stories(store, request)[1]))
+    request = read_manifest(store)
+    return read_summary(store, request) or _located(store, summarise(request, read_rollouts(store, request)[1]))

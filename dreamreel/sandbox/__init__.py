@@ -4,8 +4,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from reelkit.cache import cache_folder
-from reelkit.progress import say
+from reelkit.progress import log
+from reelkit.storage.cache import cache_folder
 
 WEIGHTS = Path(__file__).parent / "weights"
 SCENE_VERSION = 1  # raise it when the scene or the expert changes, so that cached recordings are made again
@@ -26,7 +26,7 @@ def recorded(episodes: int = 24, seed: int = BUILT_IN_LAYOUTS) -> Path:
     if not folder.exists():
         from dreamreel.sandbox.record import record
 
-        say(f"recording {episodes} sandbox episodes, once, into {folder}")
+        log.info(f"recording {episodes} sandbox episodes, once, into {folder}")
         cache.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(dir=cache))
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from dreamreel.sandbox.scene import TASKS
-from dreamreel.sandbox.simulator import Simulator, turn_between
+from dreamreel.sandbox.simulator import Simulator, rotation_error
 from reelkit.episode import Floats
 
 OPEN, SHUT = -1.0, 1.0
@@ -56,7 +56,7 @@ class Expert:
             distance = float(np.linalg.norm(goal - position))
             if distance < within or until():
                 return
-            turn = turn_between(orientation, self.simulator.pose("handle")[1] @ _GRASP)
+            turn = rotation_error(orientation, self.simulator.pose("handle")[1] @ _GRASP)
             speed = min(self.pace, 14 * distance + 0.05)
             self.tremor = 0.85 * self.tremor + self.rng.normal(size=6) * np.repeat([0.04, 0.008], 3)
             wanted = np.concatenate([(goal - position) / distance * speed, np.clip(0.7 * turn, -0.2, 0.2)])

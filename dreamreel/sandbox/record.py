@@ -7,19 +7,20 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from dreamreel.sandbox.expert import Expert
-from dreamreel.sandbox.scene import CAMERAS, Layout
+from dreamreel.sandbox.scene import CAMERAS, Scene
 from dreamreel.sandbox.simulator import FPS, SIZE, Simulator
 from reelkit.episode import Episode, Origin
 from reelkit.errors import InputError
-from reelkit.lerobot.layout import Template
+from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.writer import write_dataset
 from reelkit.progress import track
 from reelkit.schema import SANDBOX_ROBOT, Camera
-from reelkit.store import open_store
-from reelkit.video import Clip, Encoding, encode
+from reelkit.storage.locations import open_store
+from reelkit.video.clips import Clip
+from reelkit.video.encoding import Encoding, encode
 
 ENCODING = Encoding(crf=14)
-TEMPLATE = Template.new(
+TEMPLATE = DatasetSpec.new(
     FPS,
     SANDBOX_ROBOT,
     [Camera(f"observation.images.{name}", SIZE, SIZE) for name in CAMERAS],
@@ -30,7 +31,7 @@ TEMPLATE = Template.new(
 
 
 def demonstrate(layout: int) -> Episode:
-    simulator = Simulator(Layout.numbered(layout))
+    simulator = Simulator(Scene.numbered(layout))
     states, actions, pictures = [], [], []
     for action in Expert(simulator, layout):
         states.append(simulator.state)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from dreamreel.sandbox.expert import Expert
-from dreamreel.sandbox.scene import Layout
+from dreamreel.sandbox.scene import Scene
 from dreamreel.sandbox.simulator import Simulator
 from reelkit.episode import Floats, Origin
 from reelkit.errors import InputError
@@ -23,7 +23,7 @@ class Replayed:
 def succeeds(actions: Floats, origin: Origin) -> bool:
     """Whether the task is solved once the last action has been played."""
     assert origin.layout is not None
-    simulator = Simulator(Layout.numbered(origin.layout))
+    simulator = Simulator(Scene.numbered(origin.layout))
     # The expert does again what it did in the real episode, up to where these actions take over.
     for action in islice(Expert(simulator, origin.layout), origin.start_frame - origin.real_frames):
         simulator.step(action)

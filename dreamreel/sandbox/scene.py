@@ -93,7 +93,7 @@ XML = f"""
 
 
 @dataclass(frozen=True)
-class Layout:
+class Scene:
     """Everything that differs between two episodes before the robot moves. One number names it."""
 
     task: str
@@ -103,7 +103,7 @@ class Layout:
     joints: Floats  # [7] rad
 
     @classmethod
-    def numbered(cls, number: int) -> "Layout":
+    def numbered(cls, number: int) -> "Scene":
         rng = np.random.default_rng([number, 0])
         task = TASKS[number % 2]
         return cls(

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from dreamreel.sandbox.scene import CAMERAS, REST, XML, Layout
+from dreamreel.sandbox.scene import CAMERAS, REST, XML, Scene
 from reelkit.episode import Floats, Frames
 
 os.environ.setdefault("MUJOCO_GL", "disable")  # read once, on import
@@ -36,7 +36,7 @@ def _rays(fovy: float) -> Floats:
     return np.asarray(rays / np.linalg.norm(rays, axis=1, keepdims=True))
 
 
-def turn_between(start: Floats, goal: Floats) -> Floats:
+def rotation_error(start: Floats, goal: Floats) -> Floats:
     """The rotation vector, in the world's frame, that takes one [3, 3] orientation to another."""
     quaternion, turn = np.empty(4), np.empty(3)
     mujoco.mju_mat2Quat(quaternion, (goal @ start.T).ravel())
@@ -54,7 +54,7 @@ def _turned(orientation: Floats, turn: Floats) -> Floats:
 class Simulator:
     """One layout, stepped at 20 Hz by actions of the heldout schema."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Scene) -> None:
         self.layout = layout
         self.model = _model()
         self.data = data = mujoco.MjData(self.model)
@@ -112,7 +112,7 @@ class Simulator:
         jacobian, mass, speed = jacobian[:, :7], mass[:7, :7], data.qvel[:7]
 
         position, orientation = self.pose("grip")
-        error = np.concatenate([goal_position - position, turn_between(orientation, goal_orientation)])
+        error = np.concatenate([goal_position - position, rotation_error(orientation, goal_orientation)])
         wanted = STIFFNESS * error - 2 * STIFFNESS**0.5 * jacobian @ speed
         posture = 10 * (REST - data.qpos[:7]) - 2 * 10**0.5 * speed
         force = np.linalg.solve(jacobian @ np.linalg.solve(mass, jacobian.T), wanted - jacobian @ posture)

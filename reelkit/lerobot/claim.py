@@ -14,8 +14,8 @@ from typing import Protocol, Self
 
 from reelkit.errors import InputError, WorkError
 from reelkit.lerobot.layout import HEARTBEAT, INFO, UNFINISHED
-from reelkit.progress import say
-from reelkit.store import Store, StoreError
+from reelkit.progress import log
+from reelkit.storage.store import Store, StoreError
 
 HEARTBEAT_SECONDS = 0.5
 MAX_SILENCE_SECONDS = 10.0
@@ -102,7 +102,7 @@ class Claim:
         """Refuse if another writer is alive. Its file is watched for change, so no two clocks need agree."""
         for key in self._heartbeats():
             first_beat = self.store.get(key)
-            say(f"checking for {MAX_SILENCE_SECONDS:g} s whether another command still writes to {self.location}")
+            log.info(f"checking for {MAX_SILENCE_SECONDS:g} s whether another command still writes to {self.location}")
             deadline = time.monotonic() + MAX_SILENCE_SECONDS
             while (beat := self.store.get(key)) is not None and time.monotonic() < deadline:
                 if beat != first_beat:

@@ -6,7 +6,7 @@ from typing import Any
 
 from reelkit.episode import Origin
 from reelkit.schema import Camera
-from reelkit.video import Encoding
+from reelkit.video.encoding import Encoding
 
 STATE, ACTION = "observation.state", "action"
 BOOKKEEPING = {
@@ -17,7 +17,7 @@ BOOKKEEPING = {
     "task_index": "int64",
 }
 INFO = "meta/info.json"  # written last: a dataset without it is not there yet
-NOTES = "meta/dreamreel.json"
+PROVENANCE = "meta/dreamreel.json"
 MODALITY = "meta/modality.json"
 UNFINISHED = "meta/unfinished"
 HEARTBEAT = "meta/writer-"  # followed by the token of a command that is writing
@@ -29,7 +29,7 @@ Feature = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Notes:
+class Provenance:
     """What we know of a dataset that the format has no place for."""
 
     format: int = 1
@@ -38,7 +38,7 @@ class Notes:
 
 
 @dataclass(frozen=True)
-class Template:
+class DatasetSpec:
     """Everything about a dataset but its episodes. Stock lerobot merges two datasets only if this is equal."""
 
     fps: float
@@ -56,7 +56,7 @@ class Template:
         state: Sequence[str],
         action: Sequence[str],
         encoding: Encoding,
-    ) -> "Template":
+    ) -> "DatasetSpec":
         features = {camera.key: camera_feature(camera, fps, encoding) for camera in cameras}
         for key, names in (STATE, state), (ACTION, action):
             features[key] = {"dtype": "float32", "shape": [len(names)], "names": list(names)}
@@ -82,7 +82,7 @@ class Template:
             pixels=info.get("video.pix_fmt", default.pixels),
         )
 
-    def keeping(self, extras: Collection[str]) -> "Template":
+    def keeping(self, extras: Collection[str]) -> "DatasetSpec":
         """Without the other extra columns: data that is missing is absent, never zeros."""
         dropped = set(self.extras) - set(extras)
         return replace(self, features={key: f for key, f in self.features.items() if key not in dropped})

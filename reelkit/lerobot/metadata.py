@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from reelkit.errors import InputError
-from reelkit.lerobot.layout import INFO, NOTES, UNFINISHED, Notes
+from reelkit.lerobot.layout import INFO, PROVENANCE, UNFINISHED, Provenance
 from reelkit.lerobot.tables import read_bytes, read_lines, read_table
-from reelkit.plain import build, from_json, require_format
-from reelkit.store import Store
+from reelkit.serialization import from_json, parse_as, require_format
+from reelkit.storage.store import Store
 
 VERSIONS = "v2.0", "v2.1", "v3.0"
 
@@ -36,7 +36,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Listed:
+class EpisodeMeta:
     """One episode, as the metadata lists it."""
 
     number: int
@@ -58,7 +58,9 @@ def read_info(store: Store, keys: dict[str, int]) -> Info:
         raise InputError(f"there is no LeRobot dataset at {store.location}\n  {why}")
     plain = from_json(read_bytes(store, INFO), store.where(INFO))
     # GR00T-Dreams writes the v2 layout and no version.
-    info = build(Info, {"codebase_version": "v2.0", **plain} if isinstance(plain, dict) else plain, store.where(INFO))
+    info = parse_as(
+        Info, {"codebase_version": "v2.0", **plain} if isinstance(plain, dict) else plain, store.where(INFO)
+    )
     if info.codebase_version not in VERSIONS:
         raise InputError(f"{store.where(INFO)} has version {info.codebase_version}; we read {', '.join(VERSIONS)}")
     if not info.fps > 0:
@@ -69,12 +71,12 @@ def read_info(store: Store, keys: dict[str, int]) -> Info:
     return info
 
 
-def read_notes(store: Store, keys: dict[str, int]) -> Notes:
-    if NOTES not in keys:
-        return Notes()
-    plain = from_json(read_bytes(store, NOTES), store.where(NOTES))
-    require_format(plain.get("format"), Notes.format, store.where(NOTES))
-    return build(Notes, plain, store.where(NOTES))
+def read_provenance(store: Store, keys: dict[str, int]) -> Provenance:
+    if PROVENANCE not in keys:
+        return Provenance()
+    plain = from_json(read_bytes(store, PROVENANCE), store.where(PROVENANCE))
+    require_format(plain.get("format"), Provenance.format, store.where(PROVENANCE))
+    return parse_as(Provenance, plain, store.where(PROVENANCE))
 
 
 def read_tasks(store: Store, info: Info, faults: list[str]) -> dict[int, str]:
@@ -100,7 +102,7 @@ def read_tasks(store: Store, info: Info, faults: list[str]) -> dict[int, str]:
     return dict(sorted(tasks.items()))
 
 
-def read_listing(store: Store, info: Info, keys: dict[str, int], faults: list[str]) -> list[Listed]:
+def read_listing(store: Store, info: Info, keys: dict[str, int], faults: list[str]) -> list[EpisodeMeta]:
     """In order of episode number."""
     cameras = [key for key, feature in info.features.items() if feature["dtype"] == "video"]
     v3 = info.codebase_version == "v3.0"
@@ -125,14 +127,14 @@ def read_listing(store: Store, info: Info, keys: dict[str, int], faults: list[st
     return sorted(listed, key=lambda episode: episode.number)
 
 
-def _listed_v2(row: dict[str, Any], info: Info, cameras: list[str]) -> Listed:
+def _listed_v2(row: dict[str, Any], info: Info, cameras: list[str]) -> EpisodeMeta:
     number = int(row["episode_index"])
     place = {"episode_chunk": number // info.chunks_size, "episode_index": number}
     videos = {camera: Span((info.video_path or "").format(video_key=camera, **place)) for camera in cameras}
-    return Listed(number, row.get("length"), row.get("tasks") or [], info.data_path.format(**place), videos)
+    return EpisodeMeta(number, row.get("length"), row.get("tasks") or [], info.data_path.format(**place), videos)
 
 
-def _listed_v3(row: dict[str, Any], info: Info, cameras: list[str]) -> Listed:
+def _listed_v3(row: dict[str, Any], info: Info, cameras: list[str]) -> EpisodeMeta:
     def place(series: str) -> dict[str, int]:
         return {name: int(row[f"{series}/{name}"]) for name in ("chunk_index", "file_index")}
 
@@ -145,4 +147,4 @@ def _listed_v3(row: dict[str, Any], info: Info, cameras: list[str]) -> Listed:
         for camera in cameras
     }
     data = info.data_path.format(**place("data"))
-    return Listed(int(row["episode_index"]), row.get("length"), row.get("tasks") or [], data, videos)
+    return EpisodeMeta(int(row["episode_index"]), row.get("length"), row.get("tasks") or [], data, videos)

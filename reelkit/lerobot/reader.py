@@ -16,25 +16,27 @@ from numpy.typing import NDArray
 
 from reelkit.episode import Episode, Floats, Origin, Video
 from reelkit.errors import InputError
-from reelkit.hub import download
+from reelkit.hashing import digest
 from reelkit.lerobot import metadata
-from reelkit.lerobot.declared import declare
-from reelkit.lerobot.footage import Footage, Pictures
-from reelkit.lerobot.layout import ACTION, INFO, MODALITY, STATE, Template, dimension_names
-from reelkit.lerobot.metadata import Listed
+from reelkit.lerobot.features import declare
+from reelkit.lerobot.layout import ACTION, INFO, MODALITY, STATE, DatasetSpec, dimension_names
+from reelkit.lerobot.metadata import EpisodeMeta
 from reelkit.lerobot.splits import Splits, read_splits
 from reelkit.lerobot.tables import read_bytes, read_table, to_numpy
-from reelkit.parallel import ahead
-from reelkit.plain import digest
+from reelkit.lerobot.video_reader import ParquetImages, VideoLocator
+from reelkit.parallel import prefetch_map
 from reelkit.schema import Dimension, Schema, dimensions
-from reelkit.store import Folder, Store, open_store
+from reelkit.storage.folder import Folder
+from reelkit.storage.hub import download
+from reelkit.storage.locations import open_store
+from reelkit.storage.store import Store
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     location: str
     version: str
-    template: Template
+    template: DatasetSpec
     episodes: list[Episode]
     numbers: list[int]  # each episode's episode_index; these can have gaps
     audit: dict[str, Any] | None
@@ -125,23 +127,23 @@ def open_dataset(location: str | Path) -> Dataset:
     info = metadata.read_info(store, keys)
     tasks = metadata.read_tasks(store, info, faults)
     listing = metadata.read_listing(store, info, keys, faults)
-    notes = metadata.read_notes(store, keys)
+    notes = metadata.read_provenance(store, keys)
 
     embedded = tuple(key for key, feature in info.features.items() if feature["dtype"] == "image")
     filmed = _filmed(store, listing, keys, faults)
     rows = _rows(store, info, listing, keys, embedded, faults)
-    footage = Footage(store, listing, faults)
+    footage = VideoLocator(store, listing, faults)
     origins = notes.origins or [Origin()] * len(listing)
     has_lost_origins = len(origins) != len(listing) and any(origin.synthetic or origin.idm for origin in origins)
     if len(origins) != len(listing):
         faults.append(f"meta/dreamreel.json describes {len(origins)} episodes of {len(listing)}, so it is ignored")
         origins = [Origin()] * len(listing)
 
-    def episode(listed: Listed, found: _Rows, origin: Origin) -> Episode:
+    def episode(listed: EpisodeMeta, found: _Rows, origin: Origin) -> Episode:
         table, where = found.table, f"episode {listed.number} in {store.where(found.key)}"
         lead = round(table["timestamp"][0].as_py() * info.fps) if "timestamp" in table.column_names else 0
         videos: dict[str, Video] = {camera: footage.video(listed, camera, len(table), lead) for camera in filmed}
-        videos |= {camera: Pictures(store, found.key, camera, found.positions.tolist()) for camera in embedded}
+        videos |= {camera: ParquetImages(store, found.key, camera, found.positions.tolist()) for camera in embedded}
         texts = _tasks(table, listed, tasks, where)
         return Episode(
             task=texts[0],
@@ -163,7 +165,7 @@ def open_dataset(location: str | Path) -> Dataset:
     fps, features = declare(info, episodes, store.where(INFO), faults)
     modality = read_bytes(store, MODALITY).decode("utf-8-sig") if MODALITY in keys else None
     in_place = tuple(tasks.get(number, f"(no task {number})") for number in range(max(tasks, default=-1) + 1))
-    template = Template(fps, info.robot_type, features, in_place, modality)
+    template = DatasetSpec(fps, info.robot_type, features, in_place, modality)
     numbers = [listed.number for listed in listing]
     name = location if on_hub else store.location
     splits = read_splits(info.splits, numbers, faults)
@@ -173,7 +175,7 @@ def open_dataset(location: str | Path) -> Dataset:
     )
 
 
-def _filmed(store: Store, listing: list[Listed], keys: dict[str, int], faults: list[str]) -> list[str]:
+def _filmed(store: Store, listing: list[EpisodeMeta], keys: dict[str, int], faults: list[str]) -> list[str]:
     """The cameras that have video files."""
     cameras = []
     for camera in listing[0].videos:
@@ -205,7 +207,7 @@ def _broken_link(store: Store, key: str) -> Path | None:
 def _rows(
     store: Store,
     info: metadata.Info,
-    listing: list[Listed],
+    listing: list[EpisodeMeta],
     keys: dict[str, int],
     embedded: tuple[str, ...],
     faults: list[str],
@@ -214,7 +216,7 @@ def _rows(
     present = [key for key in keys if key.startswith("data/") and key.endswith(".parquet")]
     files = present if v3 else [episode.data for episode in listing]
     found: dict[int, dict[str, _Rows]] = {episode.number: {} for episode in listing}
-    tables = ahead(lambda key: read_table(store, key, leave_out=embedded), files)
+    tables = prefetch_map(lambda key: read_table(store, key, leave_out=embedded), files)
     for position, (key, table) in enumerate(zip(files, tables, strict=True)):
         if v3 and "episode_index" not in table.column_names:
             raise InputError(f"{store.where(key)} has no episode_index column")
@@ -256,7 +258,7 @@ def _vector(table: pa.Table, key: str, where: str) -> Floats:
         raise InputError(f"{key} of {where} is not a vector of numbers: {error}") from None
 
 
-def _tasks(table: pa.Table, listed: Listed, tasks: dict[int, str], where: str) -> list[str]:
+def _tasks(table: pa.Table, listed: EpisodeMeta, tasks: dict[int, str], where: str) -> list[str]:
     if "task_index" not in table.column_names:
         if not listed.tasks:
             raise InputError(f"{where} has no task")

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from reelkit.errors import InputError
-from reelkit.plain import from_json
-from reelkit.store import Store
-from reelkit.video import refuse_lfs_pointer
+from reelkit.serialization import from_json
+from reelkit.storage.store import Store
+from reelkit.video.clips import refuse_lfs_pointer
 
 
 def read_bytes(store: Store, key: str) -> bytes:

@@ -7,12 +7,12 @@ from typing import Any
 from reelkit.episode import Episode
 from reelkit.errors import InputError, choices
 from reelkit.lerobot.claim import Claim
-from reelkit.lerobot.contents import Contents
-from reelkit.lerobot.films import SharedFilms, SingleFilms, Take
-from reelkit.lerobot.layout import INFO, UNFINISHED, Template
+from reelkit.lerobot.layout import INFO, UNFINISHED, DatasetSpec
 from reelkit.lerobot.splits import Splits
-from reelkit.parallel import ahead
-from reelkit.store import Store
+from reelkit.lerobot.table_writer import TableWriter
+from reelkit.lerobot.video_writer import EncodedEpisode, V2VideoWriter, V3VideoWriter
+from reelkit.parallel import prefetch_map
+from reelkit.storage.store import Store
 
 VERSIONS = "v3.0", "v2.1"
 
@@ -33,7 +33,7 @@ def begin(out: Store) -> Claim:
 
 def write_dataset(
     out: Store,
-    template: Template,
+    template: DatasetSpec,
     episodes: Iterable[Episode],
     version: str = "v3.0",
     audit: dict[str, Any] | None = None,
@@ -45,16 +45,18 @@ def write_dataset(
         raise InputError(f"cannot write format {version}: {choices(version, VERSIONS)}")
     shared = version == "v3.0"
 
-    def prepare(numbered: tuple[int, Episode]) -> tuple[Episode, Take]:
+    def prepare(numbered: tuple[int, Episode]) -> tuple[Episode, EncodedEpisode]:
         number, episode = numbered
         stored_already = shared and episode.origin.repeat_of is not None
-        return episode, Take({}, {}) if stored_already else Take.of(episode.videos, template, number)
+        return episode, EncodedEpisode({}, {}) if stored_already else EncodedEpisode.of(
+            episode.videos, template, number
+        )
 
     with nullcontext(claim) if claim else begin(out) as held:
         held.clear()
-        films = SharedFilms(held, template.fps) if shared else SingleFilms(held, template.fps)
-        contents = Contents(held, template, version)
-        for episode, take in ahead(prepare, enumerate(episodes)):
+        films = V3VideoWriter(held, template.fps) if shared else V2VideoWriter(held, template.fps)
+        contents = TableWriter(held, template, version)
+        for episode, take in prefetch_map(prepare, enumerate(episodes)):
             contents.add(episode, films.add(take), take.colours)
         films.finish()
         contents.finish(audit, splits)

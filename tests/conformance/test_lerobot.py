@@ -20,7 +20,7 @@ from dreamreel.curate.stitch import stitch
 from dreamreel.locations import find_dataset
 from dreamreel.run.driver import run
 from dreamreel.run.relabel import label_dataset
-from reelkit.video import Encoding
+from reelkit.video.encoding import Encoding
 from tests.factories import AWKWARD, CAMERAS, dataset, episode, failed_first_attempt, numbers, template, write
 
 

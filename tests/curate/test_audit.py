@@ -13,8 +13,9 @@ from dreamreel.curate.stitch import stitch
 from dreamreel.locations import find_dataset
 from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
-from reelkit.lerobot.layout import Template
-from reelkit.video import Decoded, Encoding, Joined
+from reelkit.lerobot.layout import DatasetSpec
+from reelkit.video.clips import Decoded, Joined
+from reelkit.video.encoding import Encoding
 from tests.factories import CAMERAS, continuations, episode, failed, write
 
 
@@ -36,7 +37,9 @@ def arm_episode(number):
 
 @pytest.fixture(scope="module")
 def arm(tmp_path_factory):
-    like = Template.new(20, "arm", [], ["x", "y", "roll", "yaw", "parked"], ["dx", "dy", "droll", "dyaw"], Encoding())
+    like = DatasetSpec.new(
+        20, "arm", [], ["x", "y", "roll", "yaw", "parked"], ["dx", "dy", "droll", "dyaw"], Encoding()
+    )
     return find_dataset(write(tmp_path_factory.mktemp("arm"), map(arm_episode, range(24)), like=like))
 
 
@@ -70,7 +73,9 @@ def test_an_error_that_matters_fails_in_any_dimension(arm, action, check):
 
 
 def test_an_action_in_small_units_still_matters(tmp_path):
-    like = Template.new(20, "arm", [], ["x", "y", "roll", "yaw", "parked"], ["dx", "dy", "droll", "dyaw"], Encoding())
+    like = DatasetSpec.new(
+        20, "arm", [], ["x", "y", "roll", "yaw", "parked"], ["dx", "dy", "droll", "dyaw"], Encoding()
+    )
     episodes = [replace(one, action=one.action * [0.01, 1, 1, 1]) for one in map(arm_episode, range(12))]
     real = find_dataset(write(tmp_path, episodes, like=like))
     assert failed(audit_episodes(suffixes(real, 12, action=[0.8, 1, 1, 1]), real.schema, real)) == {"action size"}

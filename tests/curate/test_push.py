@@ -19,10 +19,10 @@ from dreamreel.run.driver import run
 from gen.load import load_model
 from reelkit.episode import Origin
 from reelkit.errors import InputError, WorkError
-from reelkit.plain import seed_from
-from reelkit.video import Decoded
+from reelkit.hashing import seed_from
+from reelkit.video.clips import Decoded
 from tests.factories import CAMERAS, contents, continuations, dataset, edit_json, episode, files, write
-from tests.mishaps import zero_middle
+from tests.support.mishaps import zero_middle
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import random_cosmos
 from dreamreel.config import PRESETS
 from dreamreel.locations import find_card, find_dataset
 from gen.memory import generation_bytes, text_encoder_parameters, transformer_parameters, tuning_bytes
 from reelkit.errors import InputError
-from reelkit.plain import to_json
+from reelkit.serialization import to_json
+from tests.support import random_cosmos
 
 DROID_CAPTION = (
     "A multi-view video shows that a robot put the marker on the table The video is split into four views: The "

@@ -8,7 +8,6 @@ import pytest
 import safetensors.torch
 import torch
 
-from benchmarks import random_cosmos
 from dreamreel.config import FinetuneConfig, RunConfig
 from dreamreel.locations import find_card, find_dataset
 from dreamreel.run.driver import run
@@ -18,10 +17,11 @@ from gen.checkpoint import read_adapter, read_checkpoint
 from gen.load import load_model
 from gen.pipeline import load_pipeline, place_weights
 from gen.sources import fingerprint
-from reelkit import training
 from reelkit.errors import InputError
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
+from reelkit.training import loop as training
 from tests.factories import edit_json, files
+from tests.support import random_cosmos
 
 pytestmark = pytest.mark.usefixtures("guardrail_weights")
 CPU = torch.device("cpu")

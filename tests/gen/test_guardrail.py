@@ -12,19 +12,19 @@ import pytest
 import torch
 from cosmos_guardrail import cosmos_guardrail as nvidia
 
-from benchmarks import random_cosmos
-from benchmarks.random_guardrail import write_face_filter
 from dreamreel.config import RunConfig
 from dreamreel.locations import find_dataset
 from dreamreel.run.driver import run
 from dreamreel.run.jobs import CheckPrompts
-from dreamreel.run.parcels import open_parcel
+from dreamreel.run.npz import load_npz
 from dreamreel.run.status import status
 from gen import guardrail
 from gen.chain import next_chunk
 from gen.guardrail import BlockedError, Guardrail, blocked_prompts
 from reelkit.errors import InputError, WorkError
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
+from tests.support import random_cosmos
+from tests.support.random_guardrail import write_face_filter
 
 pytestmark = pytest.mark.usefixtures("guardrail_weights")
 NOISE = np.random.default_rng(0).integers(256, size=(9, 64, 64, 3), dtype=np.uint8)
@@ -100,7 +100,7 @@ def test_pixelated_frames_are_counted_shown_and_chained_from(config, faces, cli)
     assert "pixelated 16 frames" in cli("status", config.out)[1]
     assert "frames pixelated by the guardrail" in Path(result.report).read_text()
     record = json.loads(next(Path(config.out).glob("rollouts/*/*-0-0-0-*.json")).read_text())
-    assert (open_parcel(Folder(config.out), record["media"]["tail"])["context"] != NOISE[-1:]).mean() > 0.5
+    assert (load_npz(Folder(config.out), record["media"]["tail"])["context"] != NOISE[-1:]).mean() > 0.5
 
 
 def test_prompts_are_checked_once_before_any_chunk_and_a_block_costs_only_its_entry(config, inline, capsys):

@@ -7,19 +7,20 @@ import torch
 from PIL import Image
 from torch.nn.attention import SDPBackend
 
-from benchmarks import random_cosmos
 from benchmarks.sampler import forwards
-from gen.chain import NotFiniteError, next_chunk
+from gen.chain import next_chunk
 from gen.cosmos import from_pipeline
+from gen.diffusion.latent_model import draw_noise, to_frames, to_pixels
+from gen.diffusion.solvers import EdmSolver, fast, sample
+from gen.diffusion.transformer import Network
 from gen.load import enough_memory
 from gen.lora import compile_for_training, objective, with_lora
-from gen.model import draw_noise, to_frames, to_pixels
-from gen.network import Network
-from gen.sampler import Karras, fast, sample
 from gen.stock import StockModel
+from gen.world_model import NotFiniteError
 from reelkit.errors import HardwareError, InputError
-from reelkit.store import Folder
-from reelkit.training import Stage, fit
+from reelkit.storage.folder import Folder
+from reelkit.training.loop import Stage, fit
+from tests.support import random_cosmos
 
 CPU, PROMPT = torch.device("cpu"), "close the drawer"
 START = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
@@ -225,7 +226,9 @@ def test_gradient_checkpointing_recomputes_with_the_attention_kernel_of_the_forw
         return torch.cat([weight.grad.flatten() for weight in network.transformer.parameters() if weight.requires_grad])
 
     card = random_cosmos.card("predict2")
-    monkeypatch.setattr("gen.network._KERNELS", [SDPBackend.MATH])  # not torch's own choice, as cuDNN may not be
+    monkeypatch.setattr(
+        "gen.diffusion.transformer._KERNELS", [SDPBackend.MATH]
+    )  # not torch's own choice, as cuDNN may not be
     expected = gradients(recompute=False)
     assert expected.any() and torch.allclose(gradients(recompute=True), expected)
 
@@ -236,7 +239,7 @@ def test_fast_makes_under_half_the_forwards_and_second_order_earns_its_place():
         end = solver(lambda x, t, _: x * (1 - t) / ((1 - t) ** 2 + t**2), torch.ones(1))
         return abs(end.item() - 1)
 
-    assert forwards(Karras(35)) == 68 and forwards(fast(35)) <= 24
+    assert forwards(EdmSolver(35)) == 68 and forwards(fast(35)) <= 24
     assert error(fast(35)) < error(replace(fast(35), second_order=False)) / 2
 
 

@@ -13,13 +13,14 @@ from dreamreel.training import redraw_through, train_idm
 from idm.augment import reframe
 from idm.fit import steady_dimensions
 from idm.model import BATCH, Idm, without_flicker
-from reelkit import shuffle, training
 from reelkit.episode import in_parts
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
 from reelkit.schema import Dimension
-from reelkit.store import Folder
-from reelkit.video import Decoded
+from reelkit.storage.folder import Folder
+from reelkit.training import frame_sampler
+from reelkit.training import loop as training
+from reelkit.video.clips import Decoded
 from tests.factories import CAMERAS, dataset, edit_json, edit_rows, episode, numbered, numbers, template, write
 
 LEFT = "observation.images.left"
@@ -184,8 +185,10 @@ def test_a_pretrained_backbone_is_tuned_and_stored_whole(config, tmp_path):
 
 
 def test_pools_bound_memory_and_hold_the_frames_that_they_say(config, monkeypatch):
-    monkeypatch.setattr(shuffle, "POOL_BYTES", 10 * 64 * 64 * 3)
-    shuffler = shuffle.Shuffler(open_dataset(config.dataset).episodes, lambda views: views[CAMERAS[0]], 30, 8, 0)
+    monkeypatch.setattr(frame_sampler, "POOL_BYTES", 10 * 64 * 64 * 3)
+    shuffler = frame_sampler.FrameSampler(
+        open_dataset(config.dataset).episodes, lambda views: views[CAMERAS[0]], 30, 8, 0
+    )
     pools = [shuffler.pool(step) for step in (0, 29)]
     assert all(numbers(pool.pictures) == [(row // 40, row % 40, 0) for row in pool.rows] for pool in pools)
     assert len(pools[0].rows) == 10 and set(pools[0].rows) != set(pools[1].rows)

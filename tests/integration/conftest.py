@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.servers import Minio
 from tests.integration.results import command, result
+from tests.support.servers import Minio
 
 BIN = Path(sys.executable).parent
 

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.servers import running, wait_for
+from tests.support.servers import running, wait_for
 
 NETWORK = "10.77.0"
 HOME = "/tmp/home"

@@ -2,7 +2,7 @@
 
 from dreamreel.config import RunConfig
 from dreamreel.run.status import status
-from reelkit.store import open_store
+from reelkit.storage.locations import open_store
 
 JOB = {"entries": 8, "chunks": 5, "until": "export"}
 

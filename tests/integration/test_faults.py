@@ -14,17 +14,17 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from benchmarks.servers import kill_tree, running, wait_for
-from benchmarks.simulated_gpus import simulated_gpus
 from dreamreel.config import RunConfig
 from dreamreel.run.driver import run
-from dreamreel.run.roles import GENERATOR_SHARE
+from dreamreel.run.resources import GENERATOR_SHARE
 from dreamreel.run.status import status
 from gen.load import load_model
 from reelkit.errors import InputError, WorkError
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
 from tests.factories import files
 from tests.integration.results import chunk_records, command, exported, result
+from tests.support.servers import kill_tree, running, wait_for
+from tests.support.simulated_gpus import simulated_gpus
 
 
 def generators(driver):
@@ -130,7 +130,7 @@ def test_gpus_that_join_are_used_and_a_lost_machine_costs_only_its_jobs(real, tm
 
 
 def test_what_the_cluster_lacks_is_named(real, tmp_path, cluster, monkeypatch):
-    monkeypatch.setattr("dreamreel.run.pool.PLACEMENT_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr("dreamreel.cluster.pool.PLACEMENT_TIMEOUT_SECONDS", 1)
     with pytest.raises(WorkError, match="no free GPU"):
         run(RunConfig(dataset=real, out=str(tmp_path / "run"), device="cuda"))
     monkeypatch.chdir(tmp_path)

@@ -15,8 +15,8 @@ from benchmarks.gpu.__main__ import PARTS
 from benchmarks.gpu.instruments import working_device
 from benchmarks.gpu.runner import GRACE_SECONDS, Part, run_parts
 from benchmarks.gpu.workload import TINY
-from benchmarks.random_cosmos import pipeline_on
 from reelkit.errors import HardwareError
+from tests.support.random_cosmos import pipeline_on
 
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
@@ -101,7 +101,7 @@ def test_a_silent_fall_back_to_eager_fails_the_compile_part(monkeypatch):
 
 
 def test_a_network_without_positions_fails_parity(monkeypatch):
-    monkeypatch.setattr("gen.network._rotated", lambda x, *_: x)
+    monkeypatch.setattr("gen.diffusion.transformer._rotated", lambda x, *_: x)
     with pytest.raises(CheckError, match="further from fp32"):
         list(parity.check_predict2(CPU))
 

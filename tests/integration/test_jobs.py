@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.servers import ray_head
 from dreamreel.locations import find_dataset
 from dreamreel.run.status import status
 from dreamreel.sandbox import WEIGHTS, recorded
-from reelkit.store import open_store
+from reelkit.storage.locations import open_store
 from tests.conftest import ROOT
 from tests.factories import failed_first_attempt
+from tests.support.servers import ray_head
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from benchmarks.servers import Minio, wait_for
 from tests.conftest import ROOT
 from tests.integration.hosts import HOME, network
 from tests.integration.results import result, words
+from tests.support.servers import Minio, wait_for
 
 TOKEN = HOME, ".ray/auth_token"
 CREATE_BUCKET = """

@@ -11,7 +11,7 @@ from dreamreel.report.compare import compare
 from dreamreel.run.driver import run
 from dreamreel.run.overview import report
 from gen.load import load_model
-from reelkit.video import PREVIEW, encode
+from reelkit.video.encoding import PREVIEW, encode
 from tests.factories import numbered
 
 MARKUP = "</script><img src=x onerror=alert(1)>"

@@ -12,7 +12,6 @@ from itertools import count
 
 import pytest
 
-from benchmarks.servers import running, wait_for
 from dreamreel.locations import find_card
 from dreamreel.run.driver import plan
 from dreamreel.run.status import status
@@ -20,10 +19,13 @@ from dreamreel.sandbox import WEIGHTS
 from gen.files import local_file
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
-from reelkit.pictures import write_picture
-from reelkit.store import Folder, StoreError, open_store
+from reelkit.storage.folder import Folder
+from reelkit.storage.locations import open_store
+from reelkit.storage.store import StoreError
+from reelkit.video.images import encode_image
 from tests.integration.results import command, config, result
 from tests.integration.s3_proxy import Answer, Proxy, refusal
+from tests.support.servers import running, wait_for
 
 OUTAGE_SECONDS = 60
 
@@ -126,7 +128,7 @@ def test_a_credentials_file_that_is_renewed_is_read_again(store, proxy, tmp_path
 
 
 def test_a_large_object_goes_in_parts(store, proxy, monkeypatch):
-    monkeypatch.setattr("reelkit.s3.MAX_PUT_BYTES", 2**20)
+    monkeypatch.setattr("reelkit.storage.s3.MAX_PUT_BYTES", 2**20)
     data = os.urandom(20 * 2**20)
     store.write("large", data)
     assert any("partNumber=2" in request for request in proxy.seen) and store.cached("large").read_bytes() == data
@@ -134,7 +136,7 @@ def test_a_large_object_goes_in_parts(store, proxy, monkeypatch):
 
 def test_a_start_picture_costs_a_few_requests_and_no_new_client(real, store, proxy, tmp_path, monkeypatch):
     episode = open_dataset(real).episodes[0]
-    picture = write_picture(find_card("sandbox").tiling.join(episode.views([0]))[0])
+    picture = encode_image(find_card("sandbox").tiling.join(episode.views([0]))[0])
     items = [{"input_video": f"{number}.png", "prompt": episode.task} for number in range(10)]
     for item in items:
         store.write(item["input_video"], picture)

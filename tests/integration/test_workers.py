@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks.simulated_gpus import own_gpu, simulated_gpus
 from dreamreel.run.driver import run
 from gen.load import load_model
 from tests.integration.results import config, result
+from tests.support.simulated_gpus import own_gpu, simulated_gpus
 
 DEADLINE_SECONDS = 20
 BROKEN_GPU = 1

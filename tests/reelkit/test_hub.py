@@ -13,9 +13,9 @@ from huggingface_hub import constants
 
 from dreamreel.locations import find_card
 from gen.sources import fingerprint, pinned
-from reelkit import hub as client
 from reelkit.errors import InputError, WorkError
-from reelkit.hub import HubFiles, download, require_access
+from reelkit.storage import hub as client
+from reelkit.storage.hub import HubFiles, download, require_access
 
 OLD, NEW = "a" * 40, "b" * 40
 

@@ -22,8 +22,9 @@ from dreamreel.curate.inspect import inspect
 from reelkit.errors import InputError, WorkError
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
-from reelkit.store import Folder
-from reelkit.video import Decoded, Encoding, encode
+from reelkit.storage.folder import Folder
+from reelkit.video.clips import Decoded
+from reelkit.video.encoding import Encoding, encode
 from tests.factories import CAMERAS, contents, dataset, edit_json, edit_rows, episode, files, numbered, template, write
 
 DATA, EPISODES = "data/chunk-000/file-000.parquet", "meta/episodes/chunk-000/file-000.parquet"

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from reelkit.errors import InputError
-from reelkit.store import Folder, StoreError, open_store
+from reelkit.storage.folder import Folder
+from reelkit.storage.locations import open_store
+from reelkit.storage.store import StoreError
 from tests.factories import dataset, files
 
 

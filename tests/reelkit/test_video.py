@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reelkit.errors import InputError
-from reelkit.remux import Splicer, pack, to_mp4
-from reelkit.video import Clip, Encoding, Joined, Reel, encode
+from reelkit.video.clips import Clip, Joined, VideoFile
+from reelkit.video.encoding import Encoding, encode
+from reelkit.video.muxer import Mp4Muxer, pack, to_mp4
 from tests.factories import numbered, numbers
 
 
@@ -76,10 +77,10 @@ def test_a_join_of_unlike_h264_does_not_spoil_its_neighbours_in_a_file():
 
 def test_copied_b_frames_keep_their_order_at_a_new_rate():
     packed = pack(CLIPS["b-frames"], 20, Encoding())
-    splicer = Splicer(packed, 20)
+    splicer = Mp4Muxer(packed, 20)
     splicer.append(packed)
     splicer.append(packed)
-    reel = Reel("twice", splicer.finish())
+    reel = VideoFile("twice", splicer.finish())
     assert packed.delay and reel.index.fps == 20 and reel.index.stamps[0] == 0
     assert np.array_equal(reel.decode(range(58, 63)), CLIPS["b-frames"].read()[[58, 59, 0, 1, 2]])
 

@@ -11,13 +11,13 @@ import pytest
 from dreamreel.curate.mix import mix
 from dreamreel.locations import find_card, find_dataset
 from dreamreel.run.driver import plan, run
-from dreamreel.run.jobs import MakeChunk, Survey
+from dreamreel.run.jobs import CalibrateGates, MakeChunk
 from dreamreel.run.relabel import label_dataset
 from dreamreel.run.status import status
 from dreamreel.sandbox.replay import replay
 from gen.load import load_model
 from reelkit.errors import InputError, WorkError
-from reelkit.pictures import write_picture
+from reelkit.video.images import encode_image
 from tests.factories import failed_first_attempt, with_splits
 
 
@@ -58,7 +58,7 @@ def test_rollouts_and_the_gates_limits_come_only_from_the_chosen_episodes(small,
     with_splits(own, train="0:2", test="2:4")
     made = find_dataset(run(replace(small, entries=4, gates=True, tolerance=100, **choice)).dataset)
     assert {episode.origin.episode for episode in made.episodes} == used
-    assert {int(job.slot.rpartition("-")[2]) for job in inline if isinstance(job, Survey)} == used
+    assert {int(job.slot.rpartition("-")[2]) for job in inline if isinstance(job, CalibrateGates)} == used
 
 
 def test_in_a_mix_only_real_episodes_are_started_from_and_they_keep_their_true_labels(config, tmp_path):
@@ -116,7 +116,7 @@ def test_a_new_instruction_is_generated_from_and_exported(small, tmp_path):
 def test_after_a_rejection_each_origin_still_names_its_entry_its_picture_and_the_users_keys(small, tmp_path):
     items = []
     for number, episode in enumerate(find_dataset(small.dataset).episodes[:3]):
-        (tmp_path / f"{number}.png").write_bytes(write_picture(find_card("sandbox").tiling.join(episode.views([0]))[0]))
+        (tmp_path / f"{number}.png").write_bytes(encode_image(find_card("sandbox").tiling.join(episode.views([0]))[0]))
         items.append({"input_video": f"{number}.png", "prompt": episode.task, "kitchen": f"k{number}"})
     items[0]["start_state"] = (episode.state[0] + 1).tolist()  # which the gate `start` rejects
     made = find_dataset(run(with_batch(replace(small, gates=True, chunks=3), *items)).dataset)

@@ -14,9 +14,10 @@ from dreamreel.run.overview import report
 from dreamreel.run.status import status
 from gen.load import load_model
 from reelkit.errors import WorkError
-from reelkit.store import Folder, StoreError
+from reelkit.storage.folder import Folder
+from reelkit.storage.store import StoreError
 from tests.factories import edit_json, files
-from tests.mishaps import truncate, zero_middle
+from tests.support.mishaps import truncate, zero_middle
 
 
 @pytest.mark.parametrize("damage", [truncate, zero_middle, Path.unlink])

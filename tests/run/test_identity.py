@@ -16,11 +16,11 @@ from gen import gates
 from gen.load import load_model
 from idm.card import idm_fingerprint
 from reelkit.errors import InputError, WorkError
-from reelkit.hashing import file_hashes
-from reelkit.limits import Margin
-from reelkit.store import Folder
+from reelkit.gates import Margin
+from reelkit.storage.file_hashes import file_hashes
+from reelkit.storage.folder import Folder
 from tests.factories import edit_json, files
-from tests.mishaps import flip_bit, swap_cameras
+from tests.support.mishaps import flip_bit, swap_cameras
 
 
 def count(jobs, kind):
@@ -96,19 +96,19 @@ def test_a_changed_gate_measures_the_stored_chunks_again_and_generates_nothing(s
     monkeypatch.setitem(gates.MARGINS, "generated", Margin(0))
     monkeypatch.delitem(gates.MARGINS, "noise")
 
-    def look_at(*given):
-        look = gates.look_at(*given)
+    def measure_chunk(*given):
+        look = gates.measure_chunk(*given)
         measures = {name: value for name, value in look.measures.items() if not name.startswith("noise")}
         return replace(look, measures=measures | {"generated": float(isinstance(inline[-1], MeasureChunk))})
 
-    monkeypatch.setattr("dreamreel.run.generator.look_at", look_at)
+    monkeypatch.setattr("dreamreel.run.workers.generator.measure_chunk", measure_chunk)
     with pytest.raises(WorkError, match="the gate `generated` rejected 1 of 1"):
         run(config)
     assert count(inline, MakeChunk) == 0 and find_dataset(first.dataset).episodes
 
 
 def test_a_file_is_hashed_once_for_as_long_as_it_is_unchanged(tmp_path, monkeypatch):
-    monkeypatch.setattr("reelkit.store.CLOCK_TICK_SECONDS", 0)
+    monkeypatch.setattr("reelkit.storage.folder.CLOCK_TICK_SECONDS", 0)
     store, read = Folder(tmp_path), []
 
     def hasher(path):

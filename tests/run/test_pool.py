@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from dreamreel.run.actor import Role
-from dreamreel.run.dispatch import dispatch
-from dreamreel.run.incidents import Incidents
-from dreamreel.run.pool import Pool
-from dreamreel.run.records import Ledger, Record
+from dreamreel.cluster.actor import ActorSpec
+from dreamreel.cluster.incidents import Incidents
+from dreamreel.cluster.pool import Pool
+from dreamreel.cluster.scheduler import dispatch
+from dreamreel.run.records import Record, RecordIndex
 from reelkit.errors import InputError, WorkError
-from reelkit.store import Folder, StoreError
-from tests.simulated_ray import Died, Hangs, SimulatedRay
+from reelkit.storage.folder import Folder
+from reelkit.storage.store import StoreError
+from tests.support.simulated_ray import Died, Hangs, SimulatedRay
 
 CHUNK_SECONDS = 60
 FAULTS = {
@@ -88,10 +89,12 @@ def simulate(monkeypatch, tmp_path):
             return next((job for job in jobs if not ledger.get(job.slot)), None)
 
         store = Folder(tmp_path / str(len(list(tmp_path.iterdir()))))
-        ledger, incidents = Ledger(store), Incidents(store)
+        ledger, incidents = RecordIndex(store), Incidents(store)
         asks = {"gpus": 0.6} if sum(gpus) else {"cpus": 1}
         with Pool(incidents, deadline) as pool:
-            pool.add([Role("generator", Worker, (Chunk, Quick), lambda has: workers or has.gpus or has.cpus, **asks)])
+            pool.add(
+                [ActorSpec("generator", Worker, (Chunk, Quick), lambda has: workers or has.gpus or has.cpus, **asks)]
+            )
             ended = list(filter(None, dispatch(range(entries), next_job, None, pool, ledger)))
         assert sorted(one.item for one in ended) == list(range(entries))
         failed = {one.item: one.error for one in ended if one.error}

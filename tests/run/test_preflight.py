@@ -6,20 +6,20 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import random_cosmos
+from dreamreel.cluster import preflight
+from dreamreel.cluster.actor import Place
+from dreamreel.cluster.connect import Machine
+from dreamreel.cluster.preflight import Needs, check_machines
 from dreamreel.locations import find_card
-from dreamreel.run import preflight
-from dreamreel.run.actor import Place
-from dreamreel.run.cluster import Machine
 from dreamreel.run.plan import make_plan
-from dreamreel.run.preflight import Needs, check_machines
-from dreamreel.run.roles import run_roles
+from dreamreel.run.resources import run_roles
 from dreamreel.sandbox import WEIGHTS
 from gen.load import load_model
 from reelkit import hardware
 from reelkit.errors import HardwareError, InputError
 from reelkit.hardware import GB, Gpu
-from reelkit.store import Folder
+from reelkit.storage.folder import Folder
+from tests.support import random_cosmos
 
 COMMANDS = ("plan", "pilot"), ("run", "pilot"), ("finetune", "finetune"), ("idm", "train", "idm_heldout")
 
@@ -27,7 +27,7 @@ COMMANDS = ("plan", "pilot"), ("run", "pilot"), ("finetune", "finetune"), ("idm"
 @pytest.fixture
 def gpus(monkeypatch):
     """Ray counts two GPUs on this machine."""
-    monkeypatch.setattr("dreamreel.run.cluster.local_gpu_ids", lambda: ["0", "1"])
+    monkeypatch.setattr("dreamreel.cluster.connect.local_gpu_ids", lambda: ["0", "1"])
     monkeypatch.setattr(preflight, "HOST_BYTES_PER_GPU", 0)
 
 
@@ -63,7 +63,7 @@ def test_the_probe_of_a_gpu_that_is_not_there_says_that_cuda_does_not_work():
 def test_cosmos_is_refused_on_a_cpu_unless_it_is_asked_for(
     real, cosmos, tmp_path, cli, inline, monkeypatch, command, key
 ):
-    monkeypatch.setattr("dreamreel.run.cluster.local_gpu_ids", list)
+    monkeypatch.setattr("dreamreel.cluster.connect.local_gpu_ids", list)
     code, _, message = cli(*command, f"dataset={real}", f"out={tmp_path}", f"{key}={cosmos}")
     assert code == 2 and "Cosmos needs a GPU" in message and "device=cpu" in message
 

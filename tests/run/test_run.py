@@ -16,7 +16,7 @@ from dreamreel.run.status import status
 from dreamreel.sandbox.replay import replay
 from gen.load import load_model
 from reelkit.errors import InputError, WorkError
-from reelkit.pictures import side_by_side, write_picture
+from reelkit.video.images import encode_image, side_by_side
 from tests.factories import files
 
 
@@ -132,7 +132,7 @@ def test_a_bad_chunk_is_tried_again_and_kept_with_its_reason(config):
 
 def test_a_misread_start_is_not_generated_again(config, inline, tmp_path):
     episode = find_dataset(config.dataset).episodes[0]
-    (tmp_path / "start.png").write_bytes(write_picture(side_by_side(episode.views([0]))[0]))
+    (tmp_path / "start.png").write_bytes(encode_image(side_by_side(episode.views([0]))[0]))
     item = {"input_video": "start.png", "prompt": episode.task, "start_state": (episode.state[0] + 1).tolist()}
     (tmp_path / "batch.json").write_text(json.dumps([item]))
     with pytest.raises(WorkError, match="rejected 1 of 1"):
@@ -155,7 +155,7 @@ def test_stop_done_ends_where_the_task_does(config):
 
 
 def test_one_bad_entry_fails_alone_and_is_tried_again_next_time(config, inline):
-    from reelkit.plain import seed_from
+    from reelkit.hashing import seed_from
 
     config = replace(config, entries=3, chunks=1, force=True)
     cursed = seed_from(seed_from(0, 1), 0, 0, 0)
@@ -177,9 +177,7 @@ def test_a_slower_time_base_is_interpolated_before_labelling(config, tmp_path):
 
 def test_entries_come_from_either_form_of_batch_file(config, tmp_path):
     real = find_dataset(config.dataset)
-    (tmp_path / "start.png").write_bytes(
-        write_picture(find_card("sandbox").tiling.join(real.episodes[1].views([0]))[0])
-    )
+    (tmp_path / "start.png").write_bytes(encode_image(find_card("sandbox").tiling.join(real.episodes[1].views([0]))[0]))
     prompt = "The robot arm is performing a task. open the drawer"
     picture = {"input_video": "start.png", "prompt": prompt, "start_state": real.episodes[1].state[0].tolist()}
     batch = [{"heldout_ep_idx": "2", "init_frame": "30", "seed": "7"}, picture]

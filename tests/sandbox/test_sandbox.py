@@ -6,14 +6,14 @@ from dreamreel.locations import find_dataset
 from dreamreel.sandbox import TUNING_LAYOUTS, WEIGHTS
 from dreamreel.sandbox.expert import Expert
 from dreamreel.sandbox.replay import succeeds
-from dreamreel.sandbox.scene import LIMITS, Layout
+from dreamreel.sandbox.scene import LIMITS, Scene
 from dreamreel.sandbox.simulator import Simulator
 
 
 def test_the_expert_succeeds_at_its_own_pace_and_clear_of_the_joint_limits():
     lengths = []
     for number in range(TUNING_LAYOUTS, TUNING_LAYOUTS + 30):
-        simulator, joints = Simulator(Layout.numbered(number)), []
+        simulator, joints = Simulator(Scene.numbered(number)), []
         for action in Expert(simulator, number):
             simulator.step(action)
             joints.append(simulator.state[:7])
@@ -32,7 +32,7 @@ def test_replay_tells_right_actions_from_nearly_right_ones(real, cli):
 
 def test_action_t_leads_from_frame_t_to_the_next(real):
     episode = find_dataset(real).episodes[0]
-    simulator = Simulator(Layout.numbered(episode.origin.layout))
+    simulator = Simulator(Scene.numbered(episode.origin.layout))
     for action in episode.action[:20]:
         simulator.step(action)
     assert np.array_equal(simulator.state, episode.state[20])
@@ -42,7 +42,7 @@ def test_action_t_leads_from_frame_t_to_the_next(real):
 
 def test_physics_that_diverges_solves_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    simulator = Simulator(Layout.numbered(0))
+    simulator = Simulator(Scene.numbered(0))
     simulator.data.qvel[0] = 1e12
     for _ in range(3):
         simulator.step(np.zeros(7))

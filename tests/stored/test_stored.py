@@ -18,8 +18,8 @@ from dreamreel.run.status import status
 from dreamreel.training import finetune, train_idm
 from gen.load import load_model
 from idm.model import Idm
-from reelkit import training
-from tests.mishaps import swap_cameras
+from reelkit.training import loop as training
+from tests.support.mishaps import swap_cameras
 
 LEFT = "observation.images.left"
 RUN = RunConfig(

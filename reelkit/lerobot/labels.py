@@ -1,0 +1,23 @@
+"""Whether a dataset's state and action can be learned from."""
+
+import numpy as np
+
+from reelkit.errors import InputError
+from reelkit.lerobot.reader import Dataset
+from reelkit.schema import of_kind
+
+
+def require_labels(dataset: Dataset) -> None:
+    """Refuse a dataset whose state and action say nothing, or cannot be trusted."""
+    for name, vector in ("state", dataset.schema.state), ("action", dataset.schema.action):
+        for number, episode in zip(dataset.numbers, dataset.episodes, strict=True):
+            for frame, dimension in np.argwhere(~np.isfinite(getattr(episode, name))):
+                raise InputError(
+                    f"{dataset.location} has NaN or infinity in its {name}: episode {number}, frame {frame}, "
+                    f"dimension {dimension}\n  repair or remove that episode"
+                )
+        if not of_kind(vector, "continuous"):
+            raise InputError(
+                f"the {name} in {dataset.location} {'never varies' if vector else 'is missing'}\n"
+                "  this needs real episodes with recorded state and action; `dreamreel idm label` labels others"
+            )

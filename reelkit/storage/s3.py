@@ -1,0 +1,216 @@
+"""The store over S3 and its likes. Credentials and the endpoint come from each machine's own AWS settings."""
+
+import atexit
+import io
+import posixpath
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from filelock import FileLock
+
+from reelkit.errors import InputError
+from reelkit.hashing import digest
+from reelkit.parallel import prefetch_map
+from reelkit.storage.cache import cache_folder, temporary_folder
+from reelkit.storage.s3_client import CHECK_SETTINGS, Client, RefusedError, shared_client
+from reelkit.storage.store import PARTIAL, Store, StoreError
+
+MAX_PUT_BYTES = 2**30  # anything larger goes in parts: one PUT holds at most 5 GB
+PART_BYTES = 2**24
+DOWNLOAD_THREADS = 8
+
+_copies = ExitStack()
+
+
+@cache
+def _copies_folder() -> Path:
+    return _copies.enter_context(temporary_folder())
+
+
+@atexit.register
+def remove_copies() -> None:
+    """Remove the files that `Bucket.path` has fetched in this process."""
+    _copies.close()
+    _copies_folder.cache_clear()
+
+
+class Bucket(Store):
+    def __init__(self, client: Client, location: str) -> None:
+        self.client = client
+        self.location = location.rstrip("/")
+        self.bucket, _, prefix = self.location.removeprefix("s3://").partition("/")
+        self.prefix = prefix + "/" if prefix else ""
+        self._fetched: dict[str, Path] = {}
+
+    @classmethod
+    def open(cls, location: str) -> "Bucket":
+        if "@" in location.split("/")[2]:
+            raise InputError("an s3:// location cannot hold credentials: set AWS_ACCESS_KEY_ID and its secret instead")
+        store = cls(shared_client(), location)
+        if store.bucket not in store.client.known_buckets:
+            store._require_bucket()
+            store.client.known_buckets.add(store.bucket)
+        return store
+
+    def _require_bucket(self) -> None:
+        try:
+            self._first_key("")
+        except StoreError as error:
+            if self.client.has_answered and not isinstance(error, RefusedError):
+                raise
+            has_advice = "\n" in str(error)
+            raise InputError(str(error) if has_advice else f"{error}\n  {CHECK_SETTINGS}") from None
+
+    def _object(self, key: str) -> dict[str, str]:
+        return {"Bucket": self.bucket, "Key": self.prefix + key}
+
+    def _first_key(self, start: str) -> str | None:
+        """The first key that begins with `start`."""
+        options = {"Bucket": self.bucket, "Prefix": self.prefix + start, "MaxKeys": 1}
+        page = self.client.call(lambda s3: s3.list_objects_v2(**options), self.where(start))
+        return next((item["Key"].removeprefix(self.prefix) for item in page.get("Contents", ())), None)
+
+    def _get(self, key: str, **options: str) -> dict[str, Any]:
+        """The answer to a GET, with its body read."""
+
+        def get(s3: Any) -> dict[str, Any]:
+            answer = s3.get_object(**self._object(key), **options)
+            return {**answer, "Body": answer["Body"].read()}
+
+        try:
+            return self.client.call(get, self.where(key))
+        except RefusedError as error:
+            if error.status != 403:
+                raise
+            if self._first_key(key) != key:  # under some policies, a missing key is refused and not reported as missing
+                raise FileNotFoundError(self.where(key)) from None
+            raise StoreError(f"{error}\n  these credentials need s3:GetObject for it") from None
+
+    def read(self, key: str) -> bytes:
+        return bytes(self._get(key)["Body"])
+
+    def read_part(self, key: str, start: int, most: int) -> bytes:
+        return bytes(self._get(key, Range=f"bytes={start}-{start + most - 1}")["Body"])
+
+    def _size_and_etag(self, key: str) -> tuple[int, str]:
+        """From a GET of one byte, because the answer to a HEAD has no body that could name an error."""
+        try:
+            answer = self._get(key, Range="bytes=0-0")
+        except RefusedError as error:
+            if error.status != 416:
+                raise
+            return 0, ""  # an empty object has no first byte
+        size = answer["ContentRange"].rpartition("/")[2] if "ContentRange" in answer else answer["ContentLength"]
+        return int(size), answer["ETag"]
+
+    def size(self, key: str) -> int:
+        return self._size_and_etag(key)[0]
+
+    def write(self, key: str, data: bytes) -> None:
+        if len(data) > MAX_PUT_BYTES:
+            self.client.call(lambda s3: s3.upload_fileobj(io.BytesIO(data), **self._object(key)), self.where(key))
+        else:
+            self.client.call(lambda s3: s3.put_object(**self._object(key), Body=data), self.where(key))
+
+    def create(self, key: str, data: bytes) -> bytes:
+        try:
+            self.client.call(lambda s3: s3.put_object(**self._object(key), Body=data, IfNoneMatch="*"), self.where(key))
+        except RefusedError as error:
+            if error.status == 412:  # another writer's, or our own if its reply was lost
+                return self.read(key)
+            if error.status == 501:
+                raise InputError(
+                    f"{self.location} does not support If-None-Match, so two writers could corrupt a run there\n"
+                    "  use a store that does, such as AWS S3 or MinIO, or a folder that every machine shares"
+                ) from None
+            raise
+        return data
+
+    def delete(self, key: str) -> None:
+        self.client.call(lambda s3: s3.delete_object(**self._object(key)), self.where(key))
+
+    def _listing(self, folder: str) -> list[dict[str, Any]]:
+        def list_all(s3: Any) -> list[dict[str, Any]]:
+            prefix = self.prefix + (folder + "/" if folder else "")
+            pages = s3.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix)
+            return [item for page in pages for item in page.get("Contents", ())]
+
+        items = self.client.call(list_all, self.where(folder))
+        return [item for item in items if not item["Key"].endswith("/") and PARTIAL not in item["Key"]]
+
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        return {item["Key"].removeprefix(self.prefix): item["Size"] for item in self._listing(folder)}
+
+    def stamps(self, keys: Sequence[str]) -> dict[str, str | None]:
+        listing = self._listing(posixpath.commonpath([posixpath.dirname(key) for key in keys])) if keys else []
+        listed = {item["Key"]: f"{item['Size']}-{item['ETag']}-{item['LastModified']}" for item in listing}
+        return {key: listed.get(self.prefix + key) for key in keys}
+
+    def path(self, key: str) -> Path:
+        def download(s3: Any) -> None:
+            with _replacing(local, PARTIAL + uuid.uuid4().hex) as file:
+                file.writelines(s3.get_object(**self._object(key))["Body"].iter_chunks(PART_BYTES))
+
+        if key not in self._fetched or not self._fetched[key].exists():
+            with self._copying(key, "TMPDIR"):
+                local = self._local(_copies_folder(), key)
+                self.client.call(download, self.where(key))
+            self._fetched[key] = local
+        return self._fetched[key]
+
+    def cached(self, key: str) -> Path:
+        size, etag = self._size_and_etag(key)
+
+        def part(start: int) -> bytes:
+            return bytes(self._get(key, Range=f"bytes={start}-{start + PART_BYTES - 1}", IfMatch=etag)["Body"])
+
+        with self._copying(key, "XDG_CACHE_HOME"):
+            local = self._local(cache_folder() / "weights", key)
+            fetched_etag = local.with_name(f".{local.name}.etag")
+            with FileLock(local.with_name(f".{local.name}.lock")):  # the machine's other workers wait here
+                is_whole = local.exists() and local.stat().st_size == size
+                if not (is_whole and fetched_etag.exists() and fetched_etag.read_text() == etag):
+                    fetched_etag.unlink(missing_ok=True)
+                    with _replacing(local, PARTIAL + local.name) as file:
+                        file.writelines(prefetch_map(part, range(0, size, PART_BYTES), DOWNLOAD_THREADS))
+                    fetched_etag.write_text(etag)
+        return local
+
+    def _local(self, root: Path, key: str) -> Path:
+        """Where a copy goes under `root`. Keys of one folder stay side by side."""
+        if ".." in Path(key).parts or Path(key).is_absolute():
+            raise InputError(f"{self.where(key)} points outside {self.location}")
+        local = root / digest(self.client.boto.meta.endpoint_url, self.location) / key
+        local.parent.mkdir(parents=True, exist_ok=True)
+        return local
+
+    @contextmanager
+    def _copying(self, key: str, variable: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise StoreError(
+                f"cannot keep a copy of {self.where(key)} on this machine: {error.strerror}\n"
+                f"  set {variable} to a folder with more room"
+            ) from None
+
+    def child(self, folder: str) -> "Bucket":
+        return Bucket(self.client, self.where(folder))
+
+
+@contextmanager
+def _replacing(path: Path, staged_name: str) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole."""
+    staged = path.with_name(staged_name)
+    try:
+        with staged.open("wb") as file:
+            yield file
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""What training the world model and training the IDM have in common."""

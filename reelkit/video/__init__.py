@@ -1,0 +1,1 @@
+"""Encoding, decoding and copying video and images."""
