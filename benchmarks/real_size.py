@@ -11,6 +11,7 @@ import re
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from multiprocessing import get_context
 from pathlib import Path
@@ -84,8 +85,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(folder / "hub"), XDG_CACHE_HOME=str(folder / "cache"))
-        with get_context("spawn").Pool(1) as builder:  # its memory is not the product's
-            weight_bytes = builder.apply(build, (folder, chunk))
+        with ProcessPoolExecutor(1, get_context("spawn")) as builder:  # its memory is not the product's
+            weight_bytes = builder.submit(build, folder, chunk).result()
         model, idm, out = folder / "model", folder / "idm", folder / "run"
         adopting = "--base", folder / "base", "--steps-per-frame", 1, "--lora-alpha", LORA_RANK, "--out", model
         _, card_seconds, card_peak, _ = dreamreel("card", folder / "iter_2000.pt", "--dataset", dataset, *adopting)

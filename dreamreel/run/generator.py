@@ -1,7 +1,8 @@
 """The worker that makes chunks. A plain class: it loads its model once, then takes jobs, two at a time."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Lock
@@ -23,6 +24,7 @@ from gen.load import enough_memory
 from reelkit.episode import Frames
 from reelkit.errors import InputError
 from reelkit.hardware import require_cuda
+from reelkit.heap import release_free_memory
 from reelkit.video import Clip, Encoding, encode
 
 LoadModel = Callable[[Card, str, Sequence[str], str], WorldModel]
@@ -56,7 +58,15 @@ class Generator:
                 "the model's weights are not those that the run began with\n"
                 "  put those back, or run the command again to start afresh with the new ones"
             )
-        self.turn = Lock()  # one job has the model while the other encodes and uploads
+        self._model_lock = Lock()
+
+    @contextmanager
+    def _using_model(self) -> Iterator[None]:
+        """One job has the model while the other encodes and uploads."""
+        with self._model_lock:
+            if self.card.is_cosmos:  # beside the miniature's chunks, this would take long
+                release_free_memory()
+            yield
 
     @cached_property
     def milestones(self) -> Milestones:
@@ -74,7 +84,7 @@ class Generator:
     def _make_chunk(self, job: MakeChunk) -> Record:
         before = open_parcel(self.store, job.tail)
         milestones = self.milestones  # if they are damaged, that is found before the GPU works
-        with self.turn:
+        with self._using_model():
             started = time.monotonic()
             try:
                 chunk = next_chunk(
@@ -100,7 +110,7 @@ class Generator:
     def _measure_again(self, job: MeasureChunk) -> Record:
         before = open_parcel(self.store, job.tail)
         video = get_media(self.store, job.record.media["video"])
-        with self.turn:
+        with self._using_model():
             redrawn = self.model.reconstruct(before["context"])[-1:]  # the VAE is causal, so the chunk began with this
         drawn = _as_stored(redrawn, video, job.record.frames)
         return self._measured(job.record, drawn, before["first"], job.task, self.milestones)
@@ -130,7 +140,7 @@ class Generator:
             return self.card.tiling.join({camera: video.read(wanted) for camera, video in videos.items()})
 
         def autoencode(frames: Frames) -> Frames:
-            with self.turn:
+            with self._using_model():
                 return self.model.reconstruct(frames)
 
         drawn, looks, started = [], [], time.monotonic()
