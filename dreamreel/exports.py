@@ -25,7 +25,7 @@ class StoredFile:
 @dataclass(frozen=True, kw_only=True)
 class Export:
     folder: str  # in the run
-    request: str  # the key of the request that last ended with it
+    manifest: str  # the key of the manifest that last ended with it
     episodes: int
     failed_entries: int  # these are missing from it, until a later run makes them
     finished: float  # Unix time at which a run last ended with it
@@ -97,9 +97,9 @@ def dataset_of_run(run: Store) -> str:
             f"the run at {run.location} is not complete: {export.failed_entries} entries failed\n"
             f"  run its command again to make them; or, to take its {export.episodes} episodes, name {location}"
         )
-    request = from_json(run.read("run.json"), run.where("run.json"))
-    is_meant_to_export = request["config"]["until"] in ("export", "report")
-    if is_meant_to_export and export.request != request["key"]:
+    manifest = from_json(run.read("run.json"), run.where("run.json"))
+    is_meant_to_export = manifest["config"]["until"] in ("export", "report")
+    if is_meant_to_export and export.manifest != manifest["key"]:
         raise InputError(
             f"the last command of the run at {run.location} has exported nothing: see `dreamreel status`\n"
             f"  to take the earlier export of {export.episodes} episodes, name {location}"

@@ -2,22 +2,24 @@
 
 from pathlib import Path
 
+from gen.families.user import card_of_file
+from idm.source import IdmSource, find_idm_source
+
 from dreamreel import sandbox
 from dreamreel.config import PRESETS
 from dreamreel.exports import dataset_of_run
 from dreamreel.job_copy import is_in_job_copy
 from gen.card import CARD, FILES, Card, read_card
-from idm.card import IdmCard, read_idm_card
 from reelkit.errors import InputError, choices
 from reelkit.lerobot.reader import Dataset, open_dataset
-from reelkit.schema import Schema
 from reelkit.serialization import is_yaml
 from reelkit.storage.locations import open_store
 from reelkit.storage.store import Store
+from reelkit.user_code import is_python
 
 
 def find_dataset(name: str | Path) -> Dataset:
-    """`sandbox`, a location, or a run, which stands for the dataset that it last exported."""
+    """Open the dataset that a name stands for: `sandbox`, a location, or a run, which stands for its last export."""
     if name == "sandbox":
         return open_dataset(sandbox.recorded())
     if not str(name).startswith("hf://") and (run := open_store(name)).exists("run.json"):
@@ -26,7 +28,9 @@ def find_dataset(name: str | Path) -> Dataset:
 
 
 def find_card(name: str | Path) -> Card:
-    """`sandbox`, a published model's name, a card, or a folder that holds one."""
+    """Return the card that a name stands for: `sandbox`, a published model, a card or its folder, or a Python file."""
+    if is_python(name):
+        return card_of_file(name)
     published = {path.stem: path for path in sorted((PRESETS / "models").glob("*.yaml"))}
     known = {"sandbox": sandbox.WEIGHTS / "model", **published}
     location = str(known.get(str(name), name))
@@ -40,23 +44,18 @@ def find_card(name: str | Path) -> Card:
     return read_card(location)
 
 
-def find_idm(name: str | Path) -> tuple[Store, IdmCard]:
-    store = open_store(sandbox.WEIGHTS / "idm" if name == "sandbox" else name)
-    return store, read_idm_card(store)
+def find_idm(name: str | Path) -> IdmSource:
+    """Return the IDM that a name stands for: `sandbox`, a trained IDM's folder, or a Python file."""
+    return find_idm_source(sandbox.WEIGHTS / "idm" if name == "sandbox" else name, str(name))
 
 
 def fit_card(name: str, dataset: Dataset) -> Card:
-    """The model's card, checked against a dataset and fitted to it."""
+    """Return the model's card, checked against a dataset and fitted to it."""
     card = find_card(name)
     if card.schema:
-        remedy = f"tune one for this dataset: dreamreel finetune finetune dataset={dataset.location} out=models/world"
+        remedy = f"tune one for this dataset: dreamreel finetune dataset={dataset.location} out=models/world"
         card.schema.require(dataset.schema, f"the model {name}", dataset.location, remedy)
     return card.fitted(dataset.schema)
-
-
-def require_idm_fits(name: str | Path, card: IdmCard, schema: Schema, dataset: str) -> None:
-    remedy = f"train one for this dataset: dreamreel idm train idm_heldout dataset={dataset} out=models/idm"
-    card.schema.require(schema, f"the IDM {name}", dataset, remedy)
 
 
 def require_even_sizes(dataset: Dataset) -> None:
@@ -69,7 +68,7 @@ def require_even_sizes(dataset: Dataset) -> None:
 
 
 def open_out(location: str | Path, *inputs: Dataset) -> Store:
-    """Where a command will write."""
+    """Return the store that a command will write to. Raises InputError if it lies in an input, or would vanish."""
     store = open_store(location)
     if is_in_job_copy(store.location):
         raise InputError(

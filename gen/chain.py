@@ -1,4 +1,7 @@
-"""Long video from a short model: each chunk starts from the last frames of the one before."""
+"""One link of the chain: a chunk that starts from the last frames of the chunk before.
+
+The loop over the links, with its retries and its stop rule, is `rollout` in dreamreel/run/rollout.py.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,17 +16,16 @@ from reelkit.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    drawn: Frames  # the last frame of its context, as the model redrew it, and then the new ones
-    tail: Frames  # the next chunk's context
-    pixelated: int = 0  # how many of the new frames the guardrail changed
+    """Tiled frames, each uint8 [T, H, W, 3]."""
 
-    @property
-    def frames(self) -> Frames:
-        """The new ones only: the overlap belongs to what came before."""
-        return self.drawn[1:]
+    seam: Frames  # the last frame of its context, as the model drew it again; T is 1
+    frames: Frames  # only the new ones, because the overlap belongs to the chunk before
+    tail: Frames  # the next chunk's context
+    pixelated_frames: int  # how many of the new frames the guardrail changed
 
 
 def check_context(context: int) -> None:
+    """Raise InputError unless a chunk can start from this many frames."""
     # The VAE packs 1 + 4k frames into latents and would silently drop the newest of any other count.
     if context not in (1, 5):
         raise InputError(f"context={context} must be 1 or 5")
@@ -32,7 +34,7 @@ def check_context(context: int) -> None:
 def next_chunk(
     model: WorldModel, tail: Frames, prompt: str, seed: int, context: int, guardrail: Guardrail | None
 ) -> Chunk:
-    """One link of the chain. The first `tail` is real frames; a rollout is its last frame, then each chunk's.
+    """Generate the chunk that follows `tail`, and keep its last `context` frames as the next tail.
 
     NVIDIA's weights need a guardrail. The chain goes on from the frames that it has pixelated, never from the others.
     """
@@ -41,29 +43,31 @@ def next_chunk(
         guardrail.require_allowed(prompt)
     generated = model.generate(tail, prompt, seed)[len(tail) - 1 :]
     if guardrail is None:
-        return Chunk(generated, generated[-context:])
-    checked = guardrail.pixelate_faces(generated)
-    pixelated = (checked[1:] != generated[1:]).any(axis=(1, 2, 3)).sum()
-    return Chunk(checked, checked[-context:], int(pixelated))
+        return Chunk(generated[:1], generated[1:], generated[-context:], pixelated_frames=0)
+    filtered = guardrail.pixelate_faces(generated)
+    is_changed = (filtered[1:] != generated[1:]).any(axis=(1, 2, 3))
+    return Chunk(filtered[:1], filtered[1:], filtered[-context:], int(is_changed.sum()))
 
 
 def reconstructed_chunks(
     autoencode: Callable[[Frames], Frames], real: Callable[[list[int]], Frames], numbers: Sequence[int], frames: int
 ) -> Iterator[Frames]:
-    """Real video through a model's autoencoder, in chunks of `frames` that each start as a chain's would.
+    """Pass real video through a model's autoencoder, in chunks of `frames` that overlap as a chain's do.
 
-    `real` gives the tiled frames with some numbers. Each chunk begins with the last frame of the one before, and the
-    last chunk is filled up with the last frame.
+    `real` returns the tiled frames that have some numbers. Each chunk begins with the last frame of the one before,
+    and the last chunk is filled up with the last frame.
     """
+    new_frames = frames - 1
+    last = len(numbers) - 1
     tail = real([numbers[0]])
-    for first in range(1, max(2, len(numbers)), frames - 1):
-        wanted = [numbers[min(index, len(numbers) - 1)] for index in range(first, first + frames - 1)]
+    for first in range(1, max(2, len(numbers)), new_frames):
+        wanted = [numbers[min(index, last)] for index in range(first, first + new_frames)]
         chunk = autoencode(np.concatenate([tail, real(wanted)]))
         yield chunk
         tail = chunk[-1:]
 
 
 def history(start_frame: int, context: int, steps_per_frame: float) -> list[int]:
-    """The real frames that the first chunk starts from, at the model's pace; one where history is too short."""
+    """Return the real frames that are the first chunk's context: only the start frame, if too few come before it."""
     frames = [start_frame - round(back * steps_per_frame) for back in reversed(range(context))]
     return frames if frames[0] >= 0 else [start_frame]

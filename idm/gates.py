@@ -1,38 +1,90 @@
-"""What is measured on a rollout's labels, with no simulator: only the real episodes say what is plausible."""
+"""The gates on a rollout's labels. Each is declared once, below, with the sentence that a user sees when it fails.
 
-from typing import TYPE_CHECKING
+They need no simulator: only the real episodes say what is plausible.
+"""
+
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from reelkit.gates import Margin
+from idm.protocol import Labels
+from reelkit.episode import Floats
+from reelkit.gates import Gate, GateRule, Margin, Metric, measure_all
 from reelkit.lerobot.reader import Dataset
 from reelkit.motion import ActionStateRegression
 
-if TYPE_CHECKING:
-    from idm.protocol import Labels
-
-# How far past the worst real episode a rollout may go.
-MARGINS = dict.fromkeys(["uncertain", "range", "speed", "start", "unexplained"], Margin(1))
+UNCERTAINTY_QUANTILE = 0.9  # over the frames of a rollout
+METRIC_DECIMALS = 5
 
 
-class LabelGates:
+class RealStatistics:
+    """What the real episodes say about labels."""
+
     def __init__(self, real: Dataset) -> None:
-        self.motion = ActionStateRegression(real.episodes, real.schema)
-        state = real.state[:, self.motion.live]
-        self.low, self.high = state.min(axis=0), state.max(axis=0)
-        judged = self.motion.judged
-        self.action_scale = np.sqrt(np.square(real.action[:, judged] - self.motion.zero[judged]).mean(axis=0))
+        self.regression = ActionStateRegression(real.episodes, real.schema)
+        state = self.varying(real.state)
+        self.low = state.min(axis=0)
+        self.high = state.max(axis=0)
+        well_fit = self.regression.judged
+        self.action_scale = np.sqrt(np.square(real.action[:, well_fit] - self.regression.zero[well_fit]).mean(axis=0))
 
-    def measure(self, labels: "Labels") -> dict[str, float]:
-        state, span = labels.state[:, self.motion.live], self.high - self.low
-        measures = {
-            "uncertain": np.quantile(labels.uncertainty, 0.9),
-            "range": (np.abs(state - (self.low + self.high) / 2) / span).max() * 2,  # 1 at the edge of the real range
-            "speed": (np.abs(np.diff(state, axis=0, prepend=state[:1])) / span).max(),
-        }
-        if labels.start_error is not None:
-            measures["start"] = labels.start_error
-        given, expected = self.motion.compare(labels.state, labels.action)
-        if given.size:
-            measures["unexplained"] = np.sqrt(np.square((given - expected) / self.action_scale).mean())
-        return {name: round(float(value), 5) for name, value in measures.items()}
+    def varying(self, state: Floats) -> Floats:
+        """Return the dimensions of a state [T, D] that vary in the real episodes."""
+        return state[:, self.regression.live]
+
+
+Subject = tuple[Labels, RealStatistics]
+
+
+class LabelGate(Gate[Subject]):
+    """A gate that a rollout's labels must pass."""
+
+
+def label_gate(
+    sentence: str, margin: Margin | None = None, is_final: bool = False, name: str | None = None
+) -> Callable[[Callable[[Labels, RealStatistics], Metric]], LabelGate]:
+    """Declare a function as a gate, under its own name. `sentence` says what is wrong when the gate fails."""
+    rule = GateRule(sentence, margin or Margin(), is_final=is_final)
+    return lambda measure: LabelGate(name or measure.__name__, lambda subject: measure(*subject), rule)
+
+
+@label_gate("The IDM is unsure of its labels.")
+def uncertain(labels: Labels, real: RealStatistics) -> Metric:
+    if labels.uncertainty is None:
+        return None
+    return float(np.quantile(labels.uncertainty, UNCERTAINTY_QUANTILE))
+
+
+@label_gate("The state leaves the range of the real episodes.", name="range")
+def state_range(labels: Labels, real: RealStatistics) -> Metric:
+    from_middle = np.abs(real.varying(labels.state) - (real.low + real.high) / 2)
+    return float(2 * (from_middle / (real.high - real.low)).max())  # 1 at the edge of the real range
+
+
+@label_gate("The state changes faster than in the real episodes.")
+def speed(labels: Labels, real: RealStatistics) -> Metric:
+    state = real.varying(labels.state)
+    steps = np.abs(np.diff(state, axis=0, prepend=state[:1]))
+    return float((steps / (real.high - real.low)).max())
+
+
+# Every restart begins with the same real frame, so the IDM would misread it again.
+@label_gate("The state that the IDM reads in the start frame is far from the known one.", is_final=True)
+def start(labels: Labels, real: RealStatistics) -> Metric:
+    return labels.start_error
+
+
+@label_gate("The actions do not fit the motion of the state.")
+def unexplained(labels: Labels, real: RealStatistics) -> Metric:
+    labelled, expected = real.regression.compare(labels.state, labels.action)
+    if not labelled.size:
+        return None
+    return float(np.sqrt(np.square((labelled - expected) / real.action_scale).mean()))
+
+
+LABEL_GATES = [value for value in list(globals().values()) if isinstance(value, LabelGate)]
+
+
+def measure_labels(labels: Labels, real: RealStatistics, gates: Iterable[LabelGate] = LABEL_GATES) -> dict[str, float]:
+    """Return the gates' metrics for one rollout's labels."""
+    return measure_all(gates, (labels, real), METRIC_DECIMALS)

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from reelkit.lerobot.reader import Dataset
 
 Plain = dict[str, Any]
-FIRST_REQUEST = "run.format-1.json"  # where a run keeps its last request of format 1, once it has a newer one
+FIRST_MANIFEST = "run.format-1.json"  # where a run keeps its last manifest of format 1, once it has a newer one
+REFERENCES_OF_FORMAT_1 = "milestones.npz"  # in each of its folders of chunks
 HEIR = "heir.txt"  # in a folder of chunks of format 1: the newer hash that it stands for
 
 
@@ -29,11 +30,38 @@ def upgrade_card(card: Plain, where: str) -> Plain:
     return card
 
 
-def upgrade_request(request: Plain) -> Plain:
+def upgrade_manifest(manifest: Plain) -> Plain:
     """A `run.json` of format 1 is judged as it was then: by its stored measures, with no test for being finished."""
-    if request["format"] > 1:
-        return request
-    return request | {"measured_by": "", "longest": {}, "prompt_check": None, "rejects_unfinished": False}
+    if manifest["format"] > 1:
+        return manifest
+    added: Plain = {"measured_by": "", "longest": {}, "prompt_check": None, "rejects_unfinished": False}
+    return manifest | added | {"calibration_episodes": manifest.get("surveyed")}
+
+
+_RENAMED_IN_RECORDS = {
+    "measures": "metrics",
+    "along": "progress",
+    "size": "size_bytes",
+    "finished": "stored_at",
+    "blocked": "is_blocked",
+}
+
+
+def upgrade_record(record: Plain) -> Plain:
+    """Format 1 had one type of record for all kinds of job, which differed in their media."""
+    if "kind" in record:
+        return record
+    renamed = {_RENAMED_IN_RECORDS.get(key, key): value for key, value in record.items()}
+    return renamed | {"kind": _kind_of_format_1(record)}
+
+
+def _kind_of_format_1(record: Plain) -> str | None:
+    """None for the shards of an export and the work of `idm label`, which this release names differently."""
+    media = record["media"]
+    if not media:
+        return "failed chunk" if record["problem"] else "label metrics"
+    kinds = {"tail": "chunk", "start": "calibration", "preview": "labels"}
+    return next((kind for role, kind in kinds.items() if role in media), None)
 
 
 def upgrade_claim(claim: Plain, current: Plain, dataset: "Dataset", card: Plain | None) -> Plain:
@@ -54,45 +82,45 @@ def upgrade_claim(claim: Plain, current: Plain, dataset: "Dataset", card: Plain 
     return claim
 
 
-def request_of_format_1(run: Store) -> Plain | None:
-    """The last request of format 1 that a run was given, if it had any."""
-    for key in FIRST_REQUEST, "run.json":
-        request = _read(run, key)
-        if request.get("format") == 1:
-            return request
+def manifest_of_format_1(run: Store) -> Plain | None:
+    """The last manifest of format 1 that a run was given, if it had any."""
+    for key in FIRST_MANIFEST, "run.json":
+        manifest = _read(run, key)
+        if manifest.get("format") == 1:
+            return manifest
     return None
 
 
-def keep_request_of_format_1(run: Store) -> None:
+def keep_manifest_of_format_1(run: Store) -> None:
     """Call this before writing `run.json`. The old one names the folder of chunks, and its export's settings."""
     if _read(run, "run.json").get("format") == 1:
-        run.write(FIRST_REQUEST, run.read("run.json"))
+        run.write(FIRST_MANIFEST, run.read("run.json"))
 
 
 def exports_of_format_1(run: Store, known: Collection[str]) -> Iterator[Plain]:
-    """Format 1 kept no record of an export but the summary of its request, and settings only for the last request."""
-    request = request_of_format_1(run)
-    if request is None:
+    """Format 1 kept no record of an export but the summary of its manifest, and settings only for the last manifest."""
+    manifest = manifest_of_format_1(run)
+    if manifest is None:
         return
     exports = {}
-    for key in sorted(run.sizes("summaries"), key=lambda key: request["key"] in key):
+    for key in sorted(run.sizes("summaries"), key=lambda key: manifest["key"] in key):
         summary = _read(run, key)
         if summary.get("dataset") and summary["dataset"] not in known:
-            is_last = key == f"summaries/{request['key']}.json"
+            is_last = key == f"summaries/{manifest['key']}.json"
             exports[summary["dataset"]] = {
                 "folder": summary["dataset"],
-                "request": key.removeprefix("summaries/").removesuffix(".json"),
+                "manifest": key.removeprefix("summaries/").removesuffix(".json"),
                 "episodes": summary["entries"]["done"],
                 "failed_entries": summary["entries"]["failed"],
                 "finished": float(is_last),  # before all that are newer, and after the other old ones
-                "settings": request["config"] if is_last else None,
+                "settings": manifest["config"] if is_last else None,
             }
     yield from exports.values()
 
 
-def start_of_format_1(request: Plain, entry: Plain) -> str:
+def start_of_format_1(manifest: Plain, entry: Plain) -> str:
     start = entry["episode"], entry["start_frame"], entry["picture_id"], *(entry.get("start_state") or ())
-    return f"{request['rollouts']}/starts/{digest(entry['task'], entry['prompt'], entry['seed'], *start)}.npz"
+    return f"{manifest['rollouts']}/starts/{digest(entry['task'], entry['prompt'], entry['seed'], *start)}.npz"
 
 
 def rollouts_of_format_1(dataset: "Dataset", card: Plain, sampler: str, context: int) -> str | None:

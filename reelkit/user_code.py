@@ -41,6 +41,10 @@ class UserCode:
         """Return what the file defines under `name`. The file is run once in each process."""
         return getattr(_run(self), name, default)
 
+    def values(self) -> list[Any]:
+        """Return all that the file defines or imports, in its order."""
+        return list(vars(_run(self)).values())
+
     def require(self, name: str, example: str) -> Any:
         """Like `get`, but raises InputError with `example` if the file lacks that name."""
         if (value := self.get(name)) is None:

@@ -1,60 +1,56 @@
-"""What runs inside a Ray actor, and what the driver knows about each kind of worker."""
+"""What runs inside a Ray actor, and what the driver knows about each kind of worker.
+
+A job is any object that can be pickled, and its class is its kind.
+"""
 
 import socket
-import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-from dreamreel.run.jobs import Job
-from dreamreel.run.records import DamagedError, Record, put_record, read_record
+from dreamreel.cluster.places import Place
 from reelkit.errors import InputError, WorkError
 from reelkit.hardware import is_hardware_error
 from reelkit.storage.cache import keep_compiled_kernels
-from reelkit.storage.store import Store, StoreError, assume_stores_work
+from reelkit.storage.store import StoreError, assume_stores_work
+
+Job = Any
+
+
+class DamagedError(Exception):
+    """Something stored is missing, or is not what was written. Neither the job nor its worker is to blame."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(key)
+        self.key = key
 
 
 class Worker(Protocol):
-    store: Store
-
-    def do(self, job: Job) -> Record: ...
+    def run(self, job: Job, key: str | None) -> object:
+        """Do a job and store its result under `key`. Without a key, the job only tests the worker."""
 
 
 @dataclass(frozen=True)
 class Capacity:
-    """What the cluster offers a role at this moment."""
+    """What the cluster offers one kind of worker at this moment."""
 
     gpus: int
     cpus: int
-    placed: dict[str, int]  # for each role, the workers that the cluster has found room for
+    placed: dict[str, int]  # by the name of their spec: the workers that the cluster has found room for
 
 
 @dataclass(frozen=True)
 class ActorSpec:
+    """One kind of worker: how to make one, which jobs it takes, how many there are, and what each needs."""
+
     name: str
     make: Callable[[str], Worker]  # given a device
-    takes: tuple[type, ...]
-    wanted: Callable[[Capacity], int]  # how many workers
+    job_types: tuple[type, ...]
+    num_replicas: Callable[[Capacity], int]
     gpus: float = 0
     cpus: float = 0
     memory_bytes: int = 0
-
-
-@dataclass(frozen=True)
-class Place:
-    """A machine, or one of its GPUs."""
-
-    node: str  # Ray's id for the machine
-    host: str = field(compare=False)
-    gpu: str | None = None
-
-    @property
-    def machine(self) -> "Place":
-        return replace(self, gpu=None)
-
-    def __str__(self) -> str:
-        return f"the machine {self.host}" if self.gpu is None else f"GPU {self.gpu} of {self.host}"
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,7 @@ class Failure:
 
     cause: str
     traceback: str = ""
-    ends_worker: bool = False  # it died or hung, or its GPU or its store failed
+    ends_worker: bool = False  # its GPU or its store failed
     is_bad_input: bool = False
 
     @classmethod
@@ -79,36 +75,20 @@ class Failure:
 
 @dataclass(frozen=True)
 class Result:
-    """How one attempt at a job ended: with a record, with the key of a damaged input, or with a failure."""
+    """How one try at a job ended: with the worker's output, with the key of a damaged input, or with a failure."""
 
     key: str
-    record: Record | None = None
+    output: Any = None
     damaged: str | None = None
     failure: Failure | None = None
-    is_final: bool = False  # the failure is the job's own, and it is not to be tried again
-
-
-def perform(worker: Worker, job: Job, key: str | None, device: str) -> Result:
-    """Do a job, unless someone has already, and store its record. Without a key, only see whether it works."""
-    try:
-        if key is None:
-            return Result("", worker.do(job))
-        record = read_record(worker.store, key)
-        if record is None:
-            record = worker.do(job)
-            if not record.finished:  # a chunk that is measured again keeps the time at which it was made
-                record = replace(record, device=device, finished=time.time())
-            record = put_record(worker.store, key, record)
-        return Result(key, record)
-    except DamagedError as error:
-        return Result(key or "", damaged=error.args[0])
-    except Exception as error:
-        return Result(key or "", failure=Failure.of(error))
+    is_final: bool = False  # the failure is the job's own, and the job is not to be tried again
 
 
 class WorkerActor:
+    """The Ray actor around a worker. Its methods return failures, so that the driver gets their tracebacks."""
+
     def place(self) -> Place:
-        """Answers as soon as the cluster has found room for it."""
+        """Return where this actor is. It answers as soon as the cluster has found room for it."""
         import ray
 
         # By assignment: an actor that was given no GPU can still see other actors' ones.
@@ -125,5 +105,10 @@ class WorkerActor:
             return Failure.of(error)
         return None
 
-    def do(self, job: Job, key: str | None) -> Result:
-        return perform(self.worker, job, key, self.device)
+    def run_job(self, job: Job, key: str | None) -> Result:
+        try:
+            return Result(key or "", self.worker.run(job, key))
+        except DamagedError as error:
+            return Result(key or "", damaged=error.key)
+        except Exception as error:
+            return Result(key or "", failure=Failure.of(error))

@@ -9,13 +9,12 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
 import psutil
 
-from dreamreel.cluster.actor import Place
+from dreamreel.cluster.places import Machine, Place
 from reelkit.errors import InputError
 from reelkit.parallel import cores
 from reelkit.storage.cache import temporary_folder
@@ -24,13 +23,6 @@ from reelkit.storage.store import Store
 
 MAX_TMPDIR_LENGTH = 20  # characters; Ray puts sockets under it, and their paths have a limit
 _AGENT_NAMES = "dashboard/agent.py", "runtime_env/agent/main.py", "ray::DashboardAgent", "ray::RuntimeEnvAgent"
-
-
-@dataclass(frozen=True)
-class Machine:
-    place: Place
-    gpus: int
-    cpus: int
 
 
 def on_cluster() -> bool:

@@ -13,7 +13,7 @@ TIMES_SLOWEST_LOAD = 3
 @dataclass
 class Deadlines:
     setting: float | None  # the user's `deadline`
-    slowest: dict[Hashable, float] = field(default_factory=dict)  # seconds, for each kind of job or role's load
+    slowest: dict[Hashable, float] = field(default_factory=dict)  # seconds, for each kind of job or worker's load
     timeouts: Counter[Hashable] = field(default_factory=Counter)
 
     def for_job(self, kind: type) -> float:
@@ -23,10 +23,10 @@ class Deadlines:
             return max(MIN_SECONDS, TIMES_SLOWEST * self.slowest[kind])
         return FIRST_SECONDS * 2.0 ** self.timeouts[kind]  # it may just be slow, as Cosmos is on a CPU
 
-    def for_load(self, role: str, place: Hashable) -> float:
+    def for_load(self, spec: str, place: Hashable) -> float:
         """Doubles each time that it is missed at one place, so that a slow download ends in time at last."""
-        least = max(self.setting or FIRST_SECONDS, TIMES_SLOWEST_LOAD * self.slowest.get(role, 0))
-        return least * 2.0 ** self.timeouts[role, place]
+        least = max(self.setting or FIRST_SECONDS, TIMES_SLOWEST_LOAD * self.slowest.get(spec, 0))
+        return least * 2.0 ** self.timeouts[spec, place]
 
     def met(self, kind: Hashable, seconds: float) -> None:
         self.slowest[kind] = max(seconds, self.slowest.get(kind, 0))

@@ -10,7 +10,7 @@ A failure alone does not say, so each side is blamed only on evidence:
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from dreamreel.cluster.actor import Place
+from dreamreel.cluster.places import Place
 
 MAX_STRIKES = 3
 SUCCESSES_TO_FORGIVE = 20  # at a place, after which its strikes are forgotten
@@ -34,8 +34,8 @@ class JobHistory:
 
 
 @dataclass
-class RoleHealth:
-    """How the workers of one role have fared at each place."""
+class SpecHealth:
+    """How the workers of one kind have fared at each place."""
 
     strikes: Counter[Place] = field(default_factory=Counter)
     successes: Counter[Place] = field(default_factory=Counter)  # since the place's last failure

@@ -2,8 +2,10 @@
 
 import time
 import uuid
+from collections.abc import Mapping
 
-from dreamreel.cluster.actor import Failure, Place
+from dreamreel.cluster.actor import Failure
+from dreamreel.cluster.places import Place
 from reelkit.progress import log
 from reelkit.storage.store import Store
 
@@ -17,8 +19,8 @@ class Incidents:
         self.places = store.child("logs/set-aside")
         self._kept = 0
 
-    def failed(self, role: str, place: Place | None, doing: str, failure: Failure) -> None:
-        what = f"the {role} on {place or 'the cluster'} failed while {doing}"
+    def failed(self, worker: str, place: Place | None, doing: str, failure: Failure) -> None:
+        what = f"the {worker} on {place or 'the cluster'} failed while {doing}"
         self._kept += 1
         if self._kept > MAX_KEPT_ERRORS:
             return
@@ -35,10 +37,12 @@ class Incidents:
         texts = ((self.places.get(key) or b"").decode() for key in self.places.sizes())
         return [text.partition("\n")[0] for text in texts]
 
-    def forget_places(self) -> None:
-        """A new command gives every GPU and machine another chance."""
+    def begin_with(self, problems: Mapping[Place, str]) -> None:
+        """Set aside only the places that failed their checks. A new command gives every other one another chance."""
         for key in self.places.sizes():
             self.places.delete(key)
+        for place, problem in problems.items():
+            self.set_aside(place, problem)
 
 
 def _new_key() -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dreamreel.cluster.connect import avoiding, local_gpu_ids, machines, on_cluster
-from dreamreel.cluster.preflight import Findings, described
+from dreamreel.cluster.preflight import Findings, describe_problems
 from reelkit.errors import InputError, WorkError
 from reelkit.progress import log
 from reelkit.storage.cache import keep_compiled_kernels
@@ -24,7 +24,7 @@ def needs_ray(workers: int) -> bool:
 def launch(train: Training, workers: int, on_gpus: bool, findings: Findings, out: Store) -> None:
     """Ray must be connected if it is needed."""
     if findings.problems:
-        log.warning(f"training goes without these places\n{described(findings.problems)}")
+        log.warning(f"training goes without these places\n{describe_problems(findings.problems)}")
     if needs_ray(workers):
         _launch_group(train, workers, on_gpus, findings, out)
     elif on_gpus:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from dreamreel.cluster.actor import Place
-from dreamreel.cluster.connect import Machine, capacity, local_gpu_ids, machines, on_cluster, open_shared
+from dreamreel.cluster.connect import capacity, local_gpu_ids, machines, on_cluster, open_shared
+from dreamreel.cluster.places import Machine, Place
 from reelkit.errors import HardwareError, InputError, WorkError
 from reelkit.hardware import GB, Device, Gpu, host_memory_bytes, probe_gpu
 from reelkit.parallel import prefetch_map
@@ -26,7 +26,7 @@ class Needs:
     """What each working machine must offer. The functions run on that machine, and raise an error that says why not."""
 
     on_gpus: bool
-    checks: Sequence[Callable[[], None]] = ()
+    checks: Sequence[Callable[[], object]] = ()
     memory_bytes: Callable[[], int] = int  # of one worker, on the device that computes
     probe_gpu: Callable[[str], Gpu] = probe_gpu
 
@@ -39,12 +39,12 @@ class Findings:
     has_exclusive_gpus: bool = False
 
 
-def use_gpus(device: Device, is_cosmos: bool, on_cpu: str = "") -> bool:
-    """Decide between GPUs and CPUs. `on_cpu` says how slow Cosmos is on a CPU, where it runs only if asked to."""
+def use_gpus(device: Device, needs_gpu: bool, on_cpu: str = "") -> bool:
+    """Return whether to work on GPUs. A model that needs one runs on a CPU only if asked; `on_cpu` says how slowly."""
     has_gpus = capacity()[0] > 0
-    if device == "auto" and not has_gpus and is_cosmos:
+    if device == "auto" and not has_gpus and needs_gpu:
         raise InputError(
-            "Cosmos needs a GPU, and Ray sees none\n  run this where there is one; on a cluster that adds GPUs on "
+            "this model needs a GPU, and Ray sees none\n  run this where there is one; on a cluster that adds GPUs on "
             f"demand set device=cuda; or set device=cpu, and expect {on_cpu}"
         )
     if device == "cuda" and not has_gpus and not on_cluster():
@@ -68,11 +68,11 @@ def check_machines(needs: Needs, out: Store) -> Findings:
         has_exclusive_gpus=any(one.has_exclusive_gpus for one in found),
     )
     if findings.problems and not findings.working:
-        raise InputError(described(findings.problems))
+        raise InputError(describe_problems(findings.problems))
     return findings
 
 
-def described(problems: dict[Place, str]) -> str:
+def describe_problems(problems: dict[Place, str]) -> str:
     """One paragraph for each distinct problem, with the places that have it."""
     places = defaultdict(list)
     for place, why in problems.items():

@@ -1,33 +1,16 @@
-"""Handing jobs to a pool until none is left."""
+"""Taking items through their jobs on a pool, until none is left."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
-from dreamreel.cluster.actor import ActorSpec, Result
-from dreamreel.run.jobs import Job
-from dreamreel.run.records import RecordIndex
+from dreamreel.cluster.actor import Job, Result
+from dreamreel.cluster.pool import Pool
 
-T = TypeVar("T", bound=Hashable)
-MAX_REPAIRS = 3  # of one key
-
-
-class Executor(Protocol):
-    @property
-    def room(self) -> int: ...
-
-    def add(self, roles: Iterable[ActorSpec]) -> None: ...
-
-    def warm_up(self, *kinds: type) -> None: ...
-
-    def release(self, *kinds: type) -> None: ...
-
-    def trust(self, job: Job) -> None: ...
-
-    def offer(self, job: Job, key: str) -> bool: ...
-
-    def collect(self) -> list[Result]: ...
+T = TypeVar("T")
+OPEN_ITEMS_PER_JOB_SLOT = 2
+EXTRA_OPEN_ITEMS = 4
 
 
 @dataclass(frozen=True)
@@ -36,59 +19,56 @@ class Finished(Generic[T]):
     error: str | None = None
 
 
-def dispatch(
+def schedule(
     items: Iterable[T],
-    next_job: Callable[[T], Job | None],
-    repair: Callable[[T, str], object],
-    pool: Executor,
-    ledger: RecordIndex,
+    next_job: Callable[[T], tuple[Job, str] | None],
+    on_result: Callable[[T, Result], str | None],
+    pool: Pool,
 ) -> Iterator[Finished[T] | None]:
-    """Take each item through its jobs, one after another. Yields items as they end, and None between them.
+    """Yield each item as it finishes, and None about once a second while work goes on.
 
-    Only a few items are open at a time, and the oldest goes first, so early entries finish early.
-    The last few take turns instead, or one chain would go on alone while every other worker stood idle.
-    `repair` is told of a damaged key, which the ledger has by then forgotten.
+    `next_job` returns an item's next job and that job's key, or None if the item is finished. `on_result` is called
+    after each try at a job, and returns an error to end the item with it.
+
+    Only a few items are open at a time, and the oldest goes first, so early items finish early. The last few take turns
+    instead, or one chain would go on alone while every other worker stood idle.
     """
-    fresh, waiting = iter(items), deque[tuple[T, Job]]()
-    running: dict[str, T] = {}
-    repairs = Counter[tuple[str, T]]()
+    unopened = iter(items)
+    upcoming = next(unopened, None)
+    waiting: deque[tuple[T, Job, str]] = deque()
+    running: dict[str, T] = {}  # by the job's key
 
-    def advance(item: T, urgent: bool) -> Iterator[Finished[T]]:
-        if (job := next_job(item)) is None:
+    def advance(item: T, is_urgent: bool) -> Iterator[Finished[T]]:
+        if (keyed_job := next_job(item)) is None:
             yield Finished(item)
+        elif is_urgent:
+            waiting.appendleft((item, *keyed_job))
         else:
-            (waiting.appendleft if urgent else waiting.append)((item, job))
+            waiting.append((item, *keyed_job))
 
-    upcoming = next(fresh, None)
-    while True:
-        while upcoming is not None and len(waiting) + len(running) < 2 * pool.room + 4:
-            yield from advance(upcoming, urgent=False)
-            upcoming = next(fresh, None)
-        if not waiting and not running:
-            return
-        full = set()
-        for item, job in list(waiting):
-            key = ledger.next_key(job.slot)
-            if type(job) not in full and pool.offer(job, key):
-                waiting.remove((item, job))
+    def submit_what_fits() -> None:
+        kinds_without_room = set()
+        for queued in list(waiting):
+            item, job, key = queued
+            if type(job) not in kinds_without_room and pool.try_submit(job, key):
+                waiting.remove(queued)
                 running[key] = item
             else:
-                full.add(type(job))
+                kinds_without_room.add(type(job))
 
+    while True:
+        max_open = OPEN_ITEMS_PER_JOB_SLOT * pool.job_slots + EXTRA_OPEN_ITEMS
+        while upcoming is not None and len(waiting) + len(running) < max_open:
+            yield from advance(upcoming, is_urgent=False)
+            upcoming = next(unopened, None)
+        if not waiting and not running:
+            return
+        submit_what_fits()
         for result in pool.collect():
             item = running.pop(result.key)
-            if result.record:
-                ledger.add(result.key, result.record)
-            elif result.damaged:
-                repairs[result.damaged, item] += 1
-                if repairs[result.damaged, item] > MAX_REPAIRS:
-                    yield Finished(item, f"{result.damaged} is damaged each time that it is written")
-                    continue
-                ledger.forget(result.damaged)
-                repair(item, result.damaged)
-            elif result.failure and result.is_final:
-                yield Finished(item, result.failure.cause)
-                continue
-            # A job that failed goes to the back, so that the next ones show whether its worker was to blame.
-            yield from advance(item, urgent=upcoming is not None and not result.failure)
+            if error := on_result(item, result):
+                yield Finished(item, error)
+            else:
+                # A job that failed goes to the back, so that the next ones show whether its worker was to blame.
+                yield from advance(item, is_urgent=upcoming is not None and not result.failure)
         yield None

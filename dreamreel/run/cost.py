@@ -3,18 +3,14 @@
 import math
 from dataclasses import dataclass
 
+from gen.families import family_of
+
 from dreamreel.run.plan import Plan
 from dreamreel.run.status import status
-from gen.card import Card
 from reelkit.errors import InputError
 from reelkit.progress import duration
 
-MINIATURE_SECONDS = 0.1  # for a chunk, on a CPU
 BYTES_PER_PIXEL = 0.35  # stored, for each generated pixel
-# NVIDIA's figures for one GPU: seconds, and the pixels that are generated in that time.
-PUBLISHED_2B = 50, 93 * 768 * 432
-PUBLISHED_14B = 176, 93 * 768 * 432
-PUBLISHED_COSMOS3_NANO = 68, 189 * 832 * 480
 
 
 @dataclass(frozen=True)
@@ -48,6 +44,7 @@ class Cost:
 
 
 def cost_of(plan: Plan) -> Cost:
+    """Return a run's cost: measured if the setting `pilot` names a run, and otherwise estimated."""
     config = plan.config
     card = plan.card
     if config.pilot:
@@ -64,11 +61,9 @@ def cost_of(plan: Plan) -> Cost:
         basis = f"measured in {config.pilot}, on a {device}"
     else:
         pixels = card.frames * card.width * card.height
-        seconds = _published_seconds_per_pixel(card) * pixels if card.is_cosmos else MINIATURE_SECONDS
+        seconds, basis = family_of(card).estimate(card)
         chunk_bytes = pixels * BYTES_PER_PIXEL
-        device = "GPU" if card.is_cosmos else "CPU"
-        source = "from the speeds that NVIDIA publishes" if card.is_cosmos else "on a CPU"
-        basis = f"an estimate {source}; pilot=RUN measures it"
+        device = "GPU" if family_of(card).needs_gpu else "CPU"
     chunks = len(plan.entries) * config.chunks
     spare_chunks = len(plan.entries) * config.spare_chunks
     needed = _chunks_needed(plan)
@@ -85,14 +80,6 @@ def cost_of(plan: Plan) -> Cost:
         short_entries=sum(count > config.chunks for count in needed),
         chunks_needed=max(needed),
     )
-
-
-def _published_seconds_per_pixel(card: Card) -> float:
-    if card.family == "cosmos3":
-        seconds, pixels = PUBLISHED_COSMOS3_NANO
-    else:
-        seconds, pixels = PUBLISHED_14B if "14B" in card.weights else PUBLISHED_2B
-    return seconds / pixels
 
 
 def _chunks_needed(plan: Plan) -> list[int]:

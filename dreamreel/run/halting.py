@@ -1,37 +1,52 @@
 """When a run is not worth going on with, and how to say why."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
-from dreamreel.run.rollout import RAISE_CHUNKS, UNFINISHED, RolloutState
+from dreamreel.run.rollout_state import RAISE_CHUNKS, UNFINISHED, RolloutState
+from dreamreel.run.rules import Rules
 from gen.guardrail import BLOCKED_PROMPT
 from reelkit.errors import WorkError
 from reelkit.gates import gate_of
+from reelkit.text import cell
 
 FIRST_ENTRIES = 12  # if most of these are rejected or fail, the rest would only waste GPU time
+MAX_LISTED_PROMPTS = 10
 
 
-def halt_if_hopeless(stories: Sequence[RolloutState], limits: Mapping[str, float]) -> None:
-    first = stories[:FIRST_ENTRIES]
-    bad = [story for story in first if story.outcome in ("failed", "rejected") and story.reason != BLOCKED_PROMPT]
-    if len(stories) > FIRST_ENTRIES and len(bad) > FIRST_ENTRIES / 2:
+def halt_if_hopeless(states: Sequence[RolloutState], rules: Rules) -> None:
+    """Raise WorkError if more than half of the first entries have come to nothing, and more are to follow."""
+    first = states[:FIRST_ENTRIES]
+    bad = [state for state in first if state.outcome in ("failed", "rejected") and state.reason != BLOCKED_PROMPT]
+    if len(states) > FIRST_ENTRIES and len(bad) > FIRST_ENTRIES / 2:
         raise WorkError(
-            f"halted after {len(bad)} of the first {len(first)} entries came to nothing: {main_cause(bad, limits)}"
+            f"halted after {len(bad)} of the first {len(first)} entries came to nothing: {main_cause(bad, rules)}"
         )
 
 
-def main_cause(stories: Sequence[RolloutState], limits: Mapping[str, float]) -> str:
-    """Why most of these entries gave no episode, and what to do."""
-    reason, count = Counter(story.reason or "" for story in stories).most_common(1)[0]
-    example = next(story for story in stories if story.reason == reason)
-    share = f"{count} of {len(stories)} entries"
+def main_cause(states: Sequence[RolloutState], rules: Rules) -> str:
+    """Return why most of these entries gave no episode, and what to do."""
+    reason, count = Counter(state.reason or "" for state in states).most_common(1)[0]
+    example = next(state for state in states if state.reason == reason)
+    share = f"{count} of {len(states)} entries"
     if reason == UNFINISHED:
         return f"{share} were rejected as `{UNFINISHED}`\n  {RAISE_CHUNKS}"
-    if reason not in limits:
+    if reason not in rules.thresholds:
         return f"{share} {'failed' if example.outcome == 'failed' else 'were rejected'}: {reason}"
-    value = example.attempts[-1].record.measures[reason]
+    gate = gate_of(reason)
+    value = example.attempts[-1].metrics[reason]
     return (
-        f"the gate `{gate_of(reason)}` rejected {share} ({reason} was {value:.3g}, and real episodes allow "
-        f"{limits[reason]:.3g})\n  if the rollouts look right all the same, raise tolerance= or set gates=false; "
+        f"the gate `{gate}` rejected {share} ({reason} was {value:.3g}, and real episodes allow "
+        f"{rules.thresholds[reason]:.3g})\n  {rules.gates[gate].sentence}\n"
+        "  if the rollouts look right all the same, raise tolerance= or set gates=false; "
         "neither generates anything again"
+    )
+
+
+def describe_blocked(blocked: Collection[str], prompts: Collection[str]) -> str:
+    """Return a message that lists the prompts which the guardrail has blocked."""
+    listed = "".join(f"\n  {cell(prompt)}" for prompt in sorted(blocked)[:MAX_LISTED_PROMPTS])
+    return (
+        f"the guardrail blocks {len(blocked)} of the {len(prompts)} prompts:{listed}\n"
+        "  it blocks brand names too; a batch file can give an entry another instruction"
     )

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dreamreel.cluster.actor import DamagedError
 from dreamreel.locations import fit_card
-from dreamreel.run.npz import load_npz
-from dreamreel.run.records import DamagedError
+from dreamreel.run.media import load_npz
 from gen.card import Card
 from gen.sources import fingerprint, pinned
 from reelkit import migrations
@@ -18,19 +18,21 @@ from reelkit.lerobot.reader import Dataset
 from reelkit.storage.file_hashes import file_hashes
 from reelkit.storage.store import Store
 
-CHUNK_MEASURES = "gen.gates", "gen.stopping"  # the modules that measure a chunk
-LABEL_MEASURES = "idm.gates", "reelkit.motion"
+# The modules whose code decides the metrics.
+CHUNK_METRICS = "gen.gates", "gen.progress", "reelkit.video.thumbnails"
+LABEL_METRICS = "idm.gates", "reelkit.motion"
 MAX_COMPARED_STARTS = 8
 MAX_DECODER_DIFFERENCE = 1.0  # grey levels, on average
 
 
 def code_id(modules: tuple[str, ...]) -> str:
+    """Return a hash of the text of these modules."""
     specs = [find_spec(name) for name in modules]
     return digest([Path(spec.origin).read_text("utf-8") for spec in specs if spec and spec.origin])
 
 
 def video_id(dataset: Dataset) -> str:
-    """Covers each camera's files under their own names, and the tables that say where an episode is in them."""
+    """Return a hash of each camera's files under their own names, and of the tables that locate episodes in them."""
     cameras = [camera.key for camera in dataset.schema.cameras]
     keys = [key for key in dataset.files if key.startswith("meta/episodes/") or any(name in key for name in cameras)]
     if not all(any(name in key for key in keys) for name in cameras):  # its pictures are inside the rows
@@ -39,29 +41,30 @@ def video_id(dataset: Dataset) -> str:
 
 
 def model_id(card: Card) -> str:
+    """Return the name by which runs and origins know a world model."""
     return f"{card.family}-{fingerprint(card)}"
 
 
 def inherited_folder(
-    store: Store, made_by: str, dataset: Dataset, card: Card, sampler: str, context: int
+    store: Store, chunks_id: str, dataset: Dataset, card: Card, sampler: str, context: int
 ) -> str | None:
-    """The folder in which the first release kept these same chunks, if the run has one.
+    """Return the folder in which the first release kept these same chunks, if the run has one.
 
     That release named folders by samples of the files. So the folder is taken only if nothing shows that it was made
-    from other content, and then belongs to `made_by` alone.
+    from other content, and then belongs to `chunks_id` alone.
     """
-    first_request = migrations.request_of_format_1(store)
-    if first_request is None:
+    first_manifest = migrations.manifest_of_format_1(store)
+    if first_manifest is None:
         return None
     folder = migrations.rollouts_of_format_1(dataset, asdict(card), sampler, context)
-    if folder is None or not store.exists(f"{folder}/milestones.npz"):
+    if folder is None or not store.exists(f"{folder}/{migrations.REFERENCES_OF_FORMAT_1}"):
         return None
     if (heir := store.get(f"{folder}/{migrations.HEIR}")) is not None:
-        return folder if heir.decode() == made_by else None
-    if first_request["rollouts"] != folder:
+        return folder if heir.decode() == chunks_id else None
+    if first_manifest["rollouts"] != folder:
         return folder
-    is_same = _same_model(first_request["config"]["model"], card, dataset) and _same_starts(
-        store, first_request, dataset
+    is_same = _same_model(first_manifest["config"]["model"], card, dataset) and _same_starts(
+        store, first_manifest, dataset
     )
     return folder if is_same else None
 
@@ -73,12 +76,12 @@ def _same_model(name: str, card: Card, dataset: Dataset) -> bool:
         return True
 
 
-def _same_starts(store: Store, request: migrations.Plain, dataset: Dataset) -> bool:
+def _same_starts(store: Store, manifest: migrations.Plain, dataset: Dataset) -> bool:
     """Whether the start frames that the run stored are still those of the dataset, camera by camera."""
-    in_episodes = [entry for entry in request["entries"] if entry["episode"] is not None]
+    in_episodes = [entry for entry in manifest["entries"] if entry["episode"] is not None]
     for entry in in_episodes[:MAX_COMPARED_STARTS]:
         try:
-            stored = load_npz(store, migrations.start_of_format_1(request, entry))
+            stored = load_npz(store, migrations.start_of_format_1(manifest, entry))
         except DamagedError:
             continue
         views = (dataset.whole or dataset).episode(entry["episode"]).views([entry["start_frame"]])

@@ -1,75 +1,124 @@
-"""The pieces of work that the driver hands out. They hold keys, never frames; `slot` says where the record goes."""
+"""The pieces of work that the driver hands out. They hold keys into the store, and never frames."""
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from dreamreel.run.records import Record
+from dreamreel.run.records import (
+    CalibrationRecord,
+    ChunkRecord,
+    FailedChunk,
+    LabelMetrics,
+    LabelRecord,
+    PromptVerdict,
+    RelabelRecord,
+    ShardRecord,
+)
+
+R_co = TypeVar("R_co", covariant=True)
 
 
 @dataclass(frozen=True)
-class CheckPrompts:
+class Job(Generic[R_co]):
+    """The type in brackets is that of the job's record."""
+
+    id: str  # names the work and what it is built on. The key of its record begins with this
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The keys that the job reads."""
+        return ()
+
+
+@dataclass(frozen=True)
+class CheckPrompts(Job[PromptVerdict]):
     """Show each of a run's prompts to the guardrail."""
 
-    slot: str
     prompts: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class MakeChunk:
-    slot: str
+class MakeChunk(Job[ChunkRecord | FailedChunk]):
     tail: str  # the previous chunk's, or the entry's start
+    references: str  # the real frames against which progress is estimated
     task: str
     prompt: str
     seed: int
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.tail, self.references
+
 
 @dataclass(frozen=True)
-class MeasureChunk:
-    """A stored chunk that was measured by other code, or against other real episodes."""
+class MeasureChunk(Job[ChunkRecord]):
+    """Measure a stored chunk again, because other code or other real episodes measured it."""
 
-    slot: str
     tail: str
+    references: str
     task: str
-    record: Record
+    record: ChunkRecord
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.tail, self.references, self.record.media.video
 
 
 @dataclass(frozen=True)
-class CalibrateGates:
-    """Pass a real episode through the codec, and measure it as if it had been generated."""
+class CalibrateGates(Job[CalibrationRecord]):
+    """Pass a real episode through the autoencoder, and measure it as if it had been generated."""
 
-    slot: str
-    real: str
+    videos: str
     start_frame: int
 
-
-@dataclass(frozen=True)
-class LabelRollout:
-    slot: str
-    start: str
-    videos: tuple[str, ...]
-    frames: int  # how many of theirs to keep
-    keep: bool  # false where only the measures are wanted
-    real: tuple[int, int] | None  # the episode and frame that it starts from
-    start_state: tuple[float, ...] | None = None  # the driver looks it up there, unless the entry states it
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.videos,)
 
 
 @dataclass(frozen=True)
-class Relabel:
-    """An episode of an existing dataset."""
+class LabelVideo(Job[R_co]):
+    start: str  # each camera's real start frame
+    videos: tuple[str, ...]  # the chunks
+    frames: int  # how many of their frames to keep
+    real_start: tuple[int, int] | None  # the real episode and frame that it starts from
+    start_state: tuple[float, ...] | None = None  # the driver looks it up in that episode, unless the entry states it
 
-    slot: str
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.start, *self.videos
+
+
+@dataclass(frozen=True)
+class LabelRollout(LabelVideo[LabelRecord]):
+    """Label a chain of chunks, and encode its video for the dataset."""
+
+
+@dataclass(frozen=True)
+class MeasureLabels(LabelVideo[LabelMetrics]):
+    """Label a real episode that has been through the autoencoder, and keep only the metrics."""
+
+
+@dataclass(frozen=True)
+class Relabel(Job[RelabelRecord]):
+    """Label an episode of an existing dataset."""
+
     videos: str
     start_state: tuple[float, ...] | None
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.videos,)
+
 
 @dataclass(frozen=True)
-class JoinVideos:
-    """One shard of an export."""
+class JoinVideos(Job[ShardRecord]):
+    """Write one shard of an export."""
 
-    slot: str
     dataset: str  # its folder
     shard: int
-    first: int  # the number of its first episode
-    videos: tuple[str, ...]  # a parcel for each episode
+    first_episode: int
+    videos: tuple[str, ...]  # for each episode
 
-
-Job = CheckPrompts | MakeChunk | MeasureChunk | CalibrateGates | LabelRollout | Relabel | JoinVideos
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.videos

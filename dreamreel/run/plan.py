@@ -1,36 +1,42 @@
-"""Everything about a run that can be checked before any model loads, and the request that follows from it."""
+"""Everything about a run that can be checked before any model loads, and the manifest that follows from it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import cycle
 
 import numpy as np
+from gen.families import family_of
+from idm.source import IdmSource
 
 import dreamreel
 from dreamreel.cluster.preflight import Needs
 from dreamreel.config import RunConfig
 from dreamreel.curate.selection import select_real
 from dreamreel.curate.verdict import require_checks
-from dreamreel.locations import find_dataset, find_idm, fit_card, open_out, require_even_sizes, require_idm_fits
+from dreamreel.locations import find_dataset, find_idm, fit_card, open_out, require_even_sizes
 from dreamreel.run.entries import Entry, make_entries
-from dreamreel.run.identity import CHUNK_MEASURES, LABEL_MEASURES, code_id, inherited_folder, model_id, video_id
-from dreamreel.run.manifest import MANIFEST, DamagedManifestError, RunManifest, read_manifest, request_key
-from dreamreel.run.workers.generator import GeneratorSettings
+from dreamreel.run.extra_gates import extra_gates
+from dreamreel.run.identity import CHUNK_METRICS, LABEL_METRICS, code_id, inherited_folder, model_id, video_id
+from dreamreel.run.manifest import MANIFEST, DamagedManifestError, RunManifest, manifest_key, read_manifest
 from gen import guardrail
 from gen.card import Card
+from gen.gates import ChunkGate
 from gen.load import check_sampler, machine_checks
-from gen.memory import generation_bytes
 from gen.sources import pinned
-from idm.card import idm_fingerprint, require_idm
+from idm.gates import LabelGate
 from reelkit.errors import InputError
 from reelkit.hashing import digest
 from reelkit.lerobot.labels import require_labels
 from reelkit.lerobot.reader import Dataset
 from reelkit.migrations import card_fingerprint_of_format_1
 from reelkit.storage.store import Store
+from reelkit.user_code import UserCode
 
-MOST_SURVEYED = 48  # real episodes
+MAX_CALIBRATION_EPISODES = 48
+# Where those episodes begin, as a share of their length. Half begin in the middle, as rollouts may, because most
+# metrics are relative to the start frame.
+CALIBRATION_STARTS = 0, 0.45, 0, 0.15, 0, 0.6, 0, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,95 +47,94 @@ class Plan:
     store: Store
     dataset: Dataset  # the real episodes that may be used
     stated_card: Card
-    idm: Store | None  # a run that stops before labelling needs none
+    idm: IdmSource | None  # a run that stops before labelling needs none
+    gate_code: UserCode | None  # the file that `extra_gates` names
     entries: list[Entry]
 
     @cached_property
     def card(self) -> Card:
+        """The card with each Hub name resolved to a commit."""
         return pinned(self.stated_card)
 
     @cached_property
-    def model(self) -> str:
+    def model_id(self) -> str:
         return model_id(self.card)
 
-    def is_model(self, model: str) -> bool:
-        """Whether a run's stored fingerprint is that of this model."""
+    def is_model(self, stored_id: str) -> bool:
+        """Return whether a run's stored fingerprint is that of this model."""
         first_form = f"{self.card.family}-{card_fingerprint_of_format_1(asdict(self.stated_card))}"
-        return model in (self.model, first_form)
+        return stored_id in (self.model_id, first_form)
 
     @cached_property
-    def made_by(self) -> str:
+    def chunks_id(self) -> str:
         """The hash of all that a chunk depends on, besides its entry."""
         config = self.config
-        return digest(self.dataset.fingerprint, video_id(self.dataset), self.model, config.sampler, config.context)
+        return digest(self.dataset.fingerprint, video_id(self.dataset), self.model_id, config.sampler, config.context)
 
     @cached_property
     def inherited_folder(self) -> str | None:
         config = self.config
-        return inherited_folder(
-            self.store, self.made_by, self.dataset, self.stated_card, config.sampler, config.context
-        )
+        card = self.stated_card
+        return inherited_folder(self.store, self.chunks_id, self.dataset, card, config.sampler, config.context)
 
     @cached_property
     def prompts(self) -> list[str]:
         return sorted({entry.prompt for entry in self.entries})
 
     @cached_property
-    def request(self) -> RunManifest:
+    def manifest(self) -> RunManifest:
         config = self.config
         dataset = self.dataset
-        rollouts = self.inherited_folder or f"rollouts/{self.made_by}"
-        idm = idm_fingerprint(self.idm) if self.idm else "none"
+        rollouts = self.inherited_folder or f"rollouts/{self.chunks_id}"
+        idm_id = self.idm.fingerprint() if self.idm else "none"
         encodings = [dataset.template.encoding(camera.key) for camera in dataset.schema.cameras]
-        labels = f"labels/{digest(self.made_by, idm, code_id(LABEL_MEASURES), dataset.numbers, encodings)}"
-        measured_by = digest(code_id(CHUNK_MEASURES), dataset.numbers)
-        by_length = sorted(dataset.episodes, key=len)
+        label_code = code_id(LABEL_METRICS), self._gate_code_id(LabelGate)
+        labels = f"labels/{digest(self.chunks_id, idm_id, label_code, dataset.numbers, encodings)}"
+        measured_by = digest(code_id(CHUNK_METRICS), self._gate_code_id(ChunkGate), dataset.numbers)
         prompt_check = f"{rollouts}/prompts-{digest(self.prompts, guardrail.VERSION)}"
+        by_length = sorted(dataset.episodes, key=len)
+        assert self.card.steps_per_frame
         return RunManifest(
-            key=request_key(config, self.entries, labels, measured_by, dataset.template),
+            key=manifest_key(config, self.entries, labels, measured_by, dataset.template),
             config=config,
             dataset=dataset.location,
             schema=dataset.schema,
-            model=self.model,
-            idm=idm,
+            model=self.model_id,
+            idm=idm_id,
             rollouts=rollouts,
             labels=labels,
             measured_by=measured_by,
-            prompt_check=prompt_check if self.card.is_cosmos else None,
+            prompt_check=prompt_check if family_of(self.card).has_guardrail else None,
+            extra_gates={gate.name: gate.rule for gate in extra_gates(self.gate_code)},
             rejects_unfinished=config.stop == "done",
             fps=dataset.schema.fps,
-            steps_per_frame=self.card.steps_per_frame or 1,
+            steps_per_frame=self.card.steps_per_frame,
             entries=self.entries,
-            surveyed=_surveyed(dataset),
+            calibration_episodes=_calibration_episodes(dataset),
             shortest={episode.task: len(episode) for episode in reversed(by_length)},
             longest={episode.task: len(episode) for episode in by_length},
             versions={"dreamreel": dreamreel.__version__} | {name: version(name) for name in ("torch", "diffusers")},
         )
 
-    @property
-    def generator_settings(self) -> GeneratorSettings:
-        config = self.config
-        request = self.request
-        return GeneratorSettings(
-            config.sampler, config.context, self.model, request.measured_by, request.milestones_key
-        )
+    def _gate_code_id(self, kind: type) -> str | None:
+        has_such_gates = any(isinstance(gate, kind) for gate in extra_gates(self.gate_code))
+        return self.gate_code.fingerprint() if self.gate_code and has_such_gates else None
 
     def needs(self, on_gpus: bool) -> Needs:
+        """Return what each working machine must offer."""
         card = self.stated_card
         checks = machine_checks(card, with_guardrail=True)
         if self.idm:
-            checks.append(partial(require_idm, self.idm.location))
-        needs = Needs(on_gpus, checks)
-        if not card.is_cosmos:
-            return needs
+            checks.append(self.idm.require_readable)
+        if self.gate_code:
+            checks.append(self.gate_code.fingerprint)
         device = "cuda" if on_gpus else "cpu"
-        return replace(needs, memory_bytes=partial(generation_bytes, card, device, self.config.sampler))
+        return Needs(on_gpus, checks, partial(family_of(card).memory_bytes, card, device, self.config.sampler))
 
 
-def make_plan(config: RunConfig) -> Plan:
-    """Reads, and writes nothing."""
-    require_checks(config.waive)
-    store = open_out(config.out)
+def open_run(out: str) -> Store:
+    """Return the store of a run that is new or may go on. Raises InputError if `out` holds anything else."""
+    store = open_out(out)
     store.require_unused(MANIFEST, "a dreamreel run")
     if store.exists(MANIFEST):
         try:
@@ -137,33 +142,49 @@ def make_plan(config: RunConfig) -> Plan:
         except DamagedManifestError:
             if not store.sizes("rollouts"):  # otherwise it is a run all the same, and the file is written anew
                 raise InputError(f"{store.where(MANIFEST)} is not a run's\n  choose a new or empty location") from None
-    dataset = select_real(find_dataset(config.dataset), config.split, config.episodes, config.tasks)
-    open_out(config.out, dataset)
+    return store
 
-    # Both are checked before either is refused, so that one message has every command that is needed.
-    refusals, card, idm = [], None, None
+
+def make_plan(config: RunConfig, store: Store | None = None) -> Plan:
+    """Check the settings against the data and the models, and write nothing. `store` takes the place of `out`."""
+    require_checks(config.waive)
+    run_store = store or open_run(config.out)
+    dataset = select_real(find_dataset(config.dataset), config.split, config.episodes, config.tasks)
+    if store is None:
+        open_out(config.out, dataset)
+    card, idm = _find_models(config, dataset)
+    require_labels(dataset)
+    check_sampler(card, config.sampler)
+    require_even_sizes(dataset)
+    gate_code = UserCode.read(config.extra_gates) if config.extra_gates else None
+    extra_gates(gate_code)
+    return Plan(config, run_store, dataset, card, idm, gate_code, make_entries(config, dataset, card))
+
+
+def _find_models(config: RunConfig, dataset: Dataset) -> tuple[Card, IdmSource | None]:
+    """Both are checked before either is refused, so that one message has every command that is needed."""
+    refusals = []
+    card = None
+    idm = None
     try:
         card = fit_card(config.model, dataset)
     except InputError as error:
         refusals.append(str(error))
     try:
         if config.until != "generate":
-            idm, idm_card = find_idm(config.idm)
-            require_idm_fits(config.idm, idm_card, dataset.schema, dataset.location)
+            idm = find_idm(config.idm)
+            idm.require_fits(dataset.schema, dataset.location)
     except InputError as error:
         refusals.append(str(error))
     if refusals or card is None:
         raise InputError("\n".join(refusals))
-
-    require_labels(dataset)
-    check_sampler(card, config.sampler)
-    require_even_sizes(dataset)
-    return Plan(config, store, dataset, card, idm, make_entries(config, dataset, card))
+    return card, idm
 
 
-def _surveyed(dataset: Dataset) -> dict[int, int]:
-    """Evenly over tasks. Half begin in the middle, as rollouts may: most measures are relative to the start frame."""
+def _calibration_episodes(dataset: Dataset) -> dict[int, int]:
+    """Episodes taken evenly over the tasks, each with the frame at which it begins."""
     by_task = sorted(zip(dataset.numbers, dataset.episodes, strict=True), key=lambda pair: pair[1].task)
-    evenly = np.unique(np.linspace(0, len(by_task) - 1, MOST_SURVEYED).round().astype(int))
-    shares = cycle([0, 0.45, 0, 0.15, 0, 0.6, 0, 0.3])
-    return {by_task[index][0]: int(next(shares) * len(by_task[index][1])) for index in evenly}
+    places = np.unique(np.linspace(0, len(by_task) - 1, MAX_CALIBRATION_EPISODES).round().astype(int))
+    chosen = [by_task[place] for place in places]
+    shares = cycle(CALIBRATION_STARTS)
+    return {number: int(next(shares) * len(episode)) for number, episode in chosen}

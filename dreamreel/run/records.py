@@ -1,113 +1,145 @@
-"""What a run keeps in its store, which is its only state.
+"""The result of each kind of job. A job is done when its record is in the store.
 
-Media is named by its hash. A piece of work is done when its record exists: written last, and only if absent.
+Every `media` field holds keys of files that are named by their hash.
 """
 
-import hashlib
 from dataclasses import dataclass, field
-
-from reelkit.errors import InputError
-from reelkit.parallel import prefetch_map
-from reelkit.serialization import from_json, parse_as, to_json
-from reelkit.storage.store import Store
-
-READERS = 16  # threads
+from typing import Literal
 
 
-class DamagedError(Exception):
-    """Stored media is missing, or is not what its name says. The only argument is its key."""
+@dataclass(frozen=True)
+class NoMedia:
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
-    """Of one attempt at a chunk, one real episode passed through the codec, or one rollout's labels."""
-
-    media: dict[str, str] = field(default_factory=dict)  # keys, by role
-    frames: int = 0
-    problem: str | None = None  # why there is no media
-    blocked: bool = False  # by the guardrail
-    blocked_prompts: list[str] = field(default_factory=list)
-    pixelated: int = 0  # frames in which the guardrail found a face
-    measured_by: str = ""  # the hash of the code that measured it, and of the real episodes that it was compared with
-    measures: dict[str, float] = field(default_factory=dict)
-    motion: list[float] = field(default_factory=list)
-    along: float = 0.0  # how far through its task the last frame looks, from 0 to 1
-    along_second_half: float = 0.0  # the same, if it is known to be past halfway
-    sha256: dict[str, str] = field(default_factory=dict)  # of the files that a shard of an export wrote
-    seed: int | None = None
+class BaseRecord:
     seconds: float = 0.0  # that the model worked
-    size: int = 0  # bytes of media
+    size_bytes: int = 0  # of its media
     device: str = ""
-    finished: float = 0.0  # Unix time
+    stored_at: float = 0.0  # Unix time
 
 
-def put_media(store: Store, data: bytes, extension: str) -> str:
-    key = f"media/{hashlib.sha256(data).hexdigest()[:32]}.{extension}"
-    store.write(key, data)
-    return key
+@dataclass(frozen=True, kw_only=True)
+class PromptVerdict(BaseRecord):
+    kind: Literal["prompts"] = "prompts"
+    media: NoMedia = NoMedia()
+    blocked_prompts: list[str]
 
 
-def get_media(store: Store, key: str) -> bytes:
-    data = store.get(key)
-    if data is None or not key.startswith(f"media/{hashlib.sha256(data).hexdigest()[:32]}."):
-        raise DamagedError(key)
-    return data
+@dataclass(frozen=True)
+class ChunkMedia:
+    video: str  # an mp4 of the new frames, tiled
+    tail: str  # an npz with the next chunk's `context`, and the rollout's real `first` frame
 
 
-def read_record(store: Store, key: str) -> Record | None:
-    data = store.get(key)
-    return None if data is None else _parsed(data, key)
+@dataclass(frozen=True, kw_only=True)
+class ChunkRecord(BaseRecord):
+    """One attempt at a chunk. It holds metrics and not verdicts, so other thresholds cost no GPU time."""
+
+    kind: Literal["chunk"] = "chunk"
+    media: ChunkMedia
+    frames: int
+    seed: int
+    pixelated_frames: int = 0
+    measured_by: str = ""  # the hash of the code that measured it, and of the real episodes that it was compared with
+    metrics: dict[str, float] = field(default_factory=dict)
+    motion: list[float] = field(default_factory=list)  # see gen.stopping.MeasuredChunk for these three
+    progress: float = 0.0
+    late_progress: float = 0.0
 
 
-def put_record(store: Store, key: str, record: Record) -> Record:
-    """The record that stands, which is another writer's if that one was first."""
-    stored = _parsed(store.create(key, to_json(record)), key)
-    if stored is None:
-        raise DamagedError(key)
-    return stored
+@dataclass(frozen=True, kw_only=True)
+class FailedChunk(BaseRecord):
+    """One attempt at a chunk that gave no video."""
+
+    kind: Literal["failed chunk"] = "failed chunk"
+    media: NoMedia = NoMedia()
+    problem: str
+    is_blocked: bool = False  # by the guardrail, so that no other seed may be tried
 
 
-def _parsed(data: bytes, key: str) -> Record | None:
-    try:
-        return parse_as(Record, from_json(data, key), key)
-    except InputError:
-        return None
+@dataclass(frozen=True)
+class CalibrationMedia:
+    video: str
+    start: str  # an npz with each camera's start frame
 
 
-class RecordIndex:
-    """The records under some folders, by slot: a name for one piece of work and what it was built on.
+@dataclass(frozen=True, kw_only=True)
+class CalibrationRecord(BaseRecord):
+    """One real episode, passed through the model's autoencoder and measured as if it had been generated."""
 
-    Work that has to be done again gets the slot's next serial number, and supersedes what was there.
-    """
+    kind: Literal["calibration"] = "calibration"
+    media: CalibrationMedia
+    frames: int
+    measured_by: str = ""
+    metrics: dict[str, float]  # the worst of its chunks'
+    motion: list[float]
 
-    def __init__(self, store: Store, *folders: str) -> None:
-        self._serials: dict[str, int] = {}
-        self._records: dict[str, Record | None] = {}
-        for key in (key for folder in folders for key in store.sizes(folder) if key.endswith(".json")):
-            slot, _, serial = key.removesuffix(".json").rpartition(".")
-            if serial.isdecimal():
-                self._serials[slot] = max(int(serial), self._serials.get(slot, 0))
-        keys = [f"{slot}.{serial}.json" for slot, serial in self._serials.items()]
-        records = prefetch_map(lambda key: read_record(store, key), keys, READERS if "://" in store.location else 1)
-        self._records.update(zip(self._serials, records, strict=True))
 
-    def get(self, slot: str) -> Record | None:
-        return self._records.get(slot)
+@dataclass(frozen=True, kw_only=True)
+class LabelMetrics(BaseRecord):
+    """The metrics of the labels of one such real episode."""
 
-    def next_key(self, slot: str) -> str:
-        return f"{slot}.{self._serials.get(slot, -1) + 1}.json"
+    kind: Literal["label metrics"] = "label metrics"
+    media: NoMedia = NoMedia()
+    metrics: dict[str, float]
 
-    def add(self, key: str, record: Record | None) -> None:
-        slot, _, serial = key.removesuffix(".json").rpartition(".")
-        self._serials[slot], self._records[slot] = int(serial), record
 
-    def reopen(self, slot: str) -> None:
-        self._records[slot] = None
+@dataclass(frozen=True)
+class LabelMedia:
+    rows: str  # an npz with `state` and `action`
+    videos: str  # an npz with each camera's mp4, encoded as the dataset will hold it
+    preview: str  # an mp4 for the report
+    joins: str  # a jpg for the report, with the frames on both sides of each seam
 
-    def forget(self, damaged: str) -> None:
-        """Whatever rests on this key is no longer done."""
-        if damaged.endswith(".json"):
-            self.add(damaged, None)
-        for slot, record in self._records.items():
-            if record and damaged in record.media.values():
-                self.reopen(slot)
+
+@dataclass(frozen=True, kw_only=True)
+class LabelRecord(BaseRecord):
+    """One rollout, labelled."""
+
+    kind: Literal["labels"] = "labels"
+    media: LabelMedia
+    frames: int
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class RelabelMedia:
+    rows: str
+    videos: str | None  # only if the video was retimed
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelabelRecord(BaseRecord):
+    """One episode of an existing dataset, labelled."""
+
+    kind: Literal["relabel"] = "relabel"
+    media: RelabelMedia
+
+
+@dataclass(frozen=True)
+class ShardMedia:
+    pointers: str  # an npz with the columns that say where each episode is in the video files
+    colours: str  # an npz with each camera's histogram
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardRecord(BaseRecord):
+    """The video files of some consecutive episodes of an export."""
+
+    kind: Literal["shard"] = "shard"
+    media: ShardMedia
+    sha256: dict[str, str]  # of each file, by its key in the dataset
+
+
+Record = (
+    PromptVerdict
+    | ChunkRecord
+    | FailedChunk
+    | CalibrationRecord
+    | LabelMetrics
+    | LabelRecord
+    | RelabelRecord
+    | ShardRecord
+)

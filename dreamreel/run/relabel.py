@@ -1,6 +1,6 @@
 """`dreamreel idm label`: new state and action for an existing dataset. Video that needs no change is not re-encoded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -9,34 +9,33 @@ from dreamreel.cluster.connect import connected
 from dreamreel.cluster.incidents import Incidents
 from dreamreel.cluster.pool import Pool
 from dreamreel.cluster.preflight import Needs, check_machines, use_gpus
-from dreamreel.cluster.scheduler import Executor, dispatch
 from dreamreel.curate.audit import audit_episodes
-from dreamreel.curate.batch import source_of, with_origins
-from dreamreel.curate.verdict import Audit, require_checks
-from dreamreel.locations import find_dataset, find_idm, open_out, require_idm_fits
-from dreamreel.run.export import labelled
+from dreamreel.curate.batch import with_origins
+from dreamreel.curate.verdict import require_checks
+from dreamreel.locations import find_dataset, find_idm, open_out
+from dreamreel.run.export import labelled_episode
 from dreamreel.run.identity import video_id
-from dreamreel.run.jobs import Job, Relabel
-from dreamreel.run.npz import dump_episode_videos, load_videos
-from dreamreel.run.records import DamagedError, Record, RecordIndex
-from dreamreel.run.resources import relabel_role
-from dreamreel.run.workers.labeller import Relabeller
-from idm.card import IdmCard, idm_fingerprint, require_idm
+from dreamreel.run.inputs import Inputs
+from dreamreel.run.jobs import Relabel
+from dreamreel.run.media import MEDIA, dump_episode_videos, get_media, load_videos
+from dreamreel.run.record_index import RecordIndex
+from dreamreel.run.records import RelabelRecord
+from dreamreel.run.relabel_checks import anchor, label_schema, relabelled_template, time_base, true_rows
+from dreamreel.run.resources import relabeller_spec
+from dreamreel.run.runner import JobRunner
+from dreamreel.run.workers.labeller import LabelSettings, Relabeller
 from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
 from reelkit.hardware import Device
 from reelkit.hashing import digest
-from reelkit.lerobot.claim import Claim
-from reelkit.lerobot.layout import ACTION, STATE, UNFINISHED, DatasetSpec, dimension_names
+from reelkit.lerobot.layout import UNFINISHED
 from reelkit.lerobot.reader import Dataset
-from reelkit.lerobot.splits import Splits
 from reelkit.lerobot.writer import begin, require_free, write_dataset
 from reelkit.parallel import prefetch_map
 from reelkit.progress import log, track
-from reelkit.schema import of_kind
 from reelkit.storage.store import Store
 
-WORK = "labelling"  # inside `out`, until the dataset is whole
+WORK = "labelling"  # a folder inside `out`, until the dataset is whole
 
 
 def label_dataset(
@@ -49,167 +48,116 @@ def label_dataset(
     device: Device = "auto",
     waive: Sequence[str] = (),
 ) -> str:
-    """With `real`, each episode is anchored to its start state and the result audited. The same call resumes.
+    """Write the dataset to `out` with new labels, and return that location. The same call resumes.
 
-    In a mix, real episodes keep their true labels. If the audit fails, the dataset is written and WorkError raised.
+    With `real`, each episode is anchored to its start state and the result is audited. If that audit fails, the dataset
+    is written and WorkError is raised. In a mix, real episodes keep their true labels.
     """
     require_checks(waive)
     if batch and not real:
         raise InputError("--batch needs --real, the dataset whose episodes it names")
-    (weights, card), found = find_idm(idm), find_dataset(dataset)
+    source = find_dataset(dataset)
     reference = find_dataset(real) if real else None
-    pace = _time_base(found, card, steps_per_frame)
-    _require_fit(idm, card, found, reference)
-    episodes = with_origins(found, reference, batch) if reference else found.episodes
-    template = reference.template.keeping(extras=()) if reference else _relabelled(found.template, card, pace)
-    store = open_out(out, found, *filter(None, [reference]))
-    true_rows = _true_rows(episodes)
-    if any(true_rows) and pace != 1:
-        raise InputError(
-            f"{found.location} holds real frames, which --steps-per-frame {pace:g} would retime along with the others\n"
-            "  label the synthetic episodes alone, and stitch or mix afterwards"
-        )
+    settings = _settings(idm, source, reference, steps_per_frame)
+    episodes = with_origins(source, reference, batch) if reference else source.episodes
+    store = open_out(out, source, *filter(None, [reference]))
+    folder, jobs = _jobs(source, episodes, reference, settings)
     require_free(store)
-    idm_id = idm_fingerprint(weights)
-    anchors = [_anchor(episode, reference) for episode in episodes]
-    folder = f"{WORK}/{digest(found.fingerprint, video_id(found), idm_id, pace, anchors, template.features)}"
-    jobs = {
-        number: Relabel(f"{folder}/{number}", f"{folder}/{number}.npz", anchors[number])
-        for number, episode in enumerate(episodes)
-        if true_rows[number] < len(episode)
-    }
 
     with connected():
-        on_gpus = use_gpus(device, is_cosmos=False)
-        findings = check_machines(Needs(on_gpus, [partial(require_idm, weights.location)]), store)
+        on_gpus = use_gpus(device, needs_gpu=False)
+        findings = check_machines(Needs(on_gpus, [settings.idm.require_readable]), store)
         with begin(store) as claim:
-            ledger = RecordIndex(store, folder)
-            make = partial(Relabeller, store.location, UNFINISHED, weights.location, idm_id, template, pace)
             incidents = Incidents(store.child(WORK))
-            for place, problem in findings.problems.items():
-                incidents.set_aside(place, problem)
+            incidents.begin_with(findings.problems)
+            makers = {
+                job.videos: partial(dump_episode_videos, source.episodes[index], source.template)
+                for index, job in jobs.items()
+            }
             with Pool(incidents, unusable=findings.problems.keys()) as pool:
-                pool.add([relabel_role(make, on_gpus, len(jobs))])
-                records = _label(found, jobs, store, pool, ledger)
-            try:
-                audit = _write(store, claim, template, episodes, records, idm_id, pace, reference, waive, found.splits)
-            except DamagedError as error:
-                for number, record in records.items():
-                    if error.args[0] in record.media.values():
-                        store.write(ledger.next_key(jobs[number].slot), b"damaged")
-                raise WorkError(f"{store.where(error.args[0])} is damaged\n  the same command makes it again") from None
-    for key in (*store.sizes(WORK), *store.sizes("media")):
+                factory = partial(Relabeller, settings=settings)
+                pool.add([relabeller_spec(factory, store.location, UNFINISHED, on_gpus, len(jobs))])
+                runner = JobRunner(pool, RecordIndex(store, folder), Inputs(store, folder, makers, source))
+                labelled = runner.with_repairs(lambda: _label(source, episodes, jobs, settings, runner))
+
+            relabelled = [episode for episode, _ in labelled]
+            audit = audit_episodes(relabelled, reference.schema, reference, waive) if reference else None
+            whole = track(prefetch_map(lambda pair: _with_videos(store, *pair), labelled), "writing", len(labelled))
+            verdict = asdict(audit) if audit else None
+            write_dataset(store, settings.template, whole, audit=verdict, splits=source.splits, claim=claim)
+    for key in (*store.sizes(WORK), *store.sizes(MEDIA)):
         store.delete(key)
     if audit and not audit.passed:
         raise WorkError(f"the labels are written to {store.location}, but they fail the audit:{audit.failures()}")
+    if audit:
+        log.info("the labels pass the audit")
     return store.location
 
 
-def _true_rows(episodes: Sequence[Episode]) -> list[int]:
-    """How many of each episode's first rows are real. Where none is marked as synthetic, no label is known to be."""
-    if not any(episode.origin.synthetic for episode in episodes):
-        return [0] * len(episodes)
-    return [e.origin.real_frames if e.origin.synthetic or e.origin.idm else len(e) for e in episodes]
+def _settings(idm: str | Path, dataset: Dataset, real: Dataset | None, steps_per_frame: float | None) -> LabelSettings:
+    source = find_idm(idm)
+    steps_per_frame = time_base(dataset, (source.schema or (real or dataset).schema).fps, steps_per_frame)
+    schema = label_schema(source, dataset, real)
+    template = (
+        real.template.keeping(extras=()) if real else relabelled_template(dataset.template, schema, steps_per_frame)
+    )
+    return LabelSettings(
+        idm=source, idm_id=source.fingerprint(), schema=schema, template=template, steps_per_frame=steps_per_frame
+    )
+
+
+def _jobs(
+    dataset: Dataset, episodes: Sequence[Episode], real: Dataset | None, settings: LabelSettings
+) -> tuple[str, dict[int, Relabel]]:
+    """Return the folder of the work, and a job for each episode that is not wholly real, by its index."""
+    real_rows = true_rows(episodes)
+    steps_per_frame = settings.steps_per_frame
+    if any(real_rows) and steps_per_frame != 1:
+        raise InputError(
+            f"{dataset.location} holds real frames, which --steps-per-frame {steps_per_frame:g} would retime along "
+            "with the others\n  label the synthetic episodes alone, and stitch or mix afterwards"
+        )
+    anchors = [anchor(episode, real) for episode in episodes]
+    content = dataset.fingerprint, video_id(dataset), settings.idm_id
+    folder = f"{WORK}/{digest(*content, steps_per_frame, anchors, settings.template.features)}"
+    return folder, {
+        index: Relabel(f"{folder}/{index}", f"{folder}/{index}.npz", anchors[index])
+        for index, episode in enumerate(episodes)
+        if real_rows[index] < len(episode)
+    }
 
 
 def _label(
-    dataset: Dataset, jobs: dict[int, Relabel], store: Store, pool: Executor, ledger: RecordIndex
-) -> dict[int, Record]:
-    def upload(number: int, _: str = "") -> int:
-        store.write(jobs[number].videos, dump_episode_videos(dataset.episodes[number], dataset.template))
-        return number
+    dataset: Dataset,
+    episodes: Sequence[Episode],
+    jobs: Mapping[int, Relabel],
+    settings: LabelSettings,
+    runner: JobRunner,
+) -> list[tuple[Episode, str | None]]:
+    """Return each episode with its new rows, and the key of its video if that was retimed."""
 
-    def next_job(number: int) -> Job | None:
-        return None if ledger.get(jobs[number].slot) else jobs[number]
+    def record_of(index: int) -> RelabelRecord:
+        return runner.records.require(jobs[index])
 
-    waiting = [number for number in jobs if next_job(number)]
-    ended = filter(None, dispatch(prefetch_map(upload, waiting), next_job, upload, pool, ledger))
-    for one in track(ended, "labelling", len(waiting)):
-        if one.error:
-            raise WorkError(f"episode {dataset.numbers[one.item]} could not be labelled: {one.error}")
-    return {number: record for number, job in jobs.items() if (record := ledger.get(job.slot))}
-
-
-def _time_base(dataset: Dataset, card: IdmCard, steps_per_frame: float | None) -> float:
-    theirs, mine = dataset.schema.fps, card.schema.fps
-    if steps_per_frame is None and theirs != mine:
-        raise InputError(
-            f"{dataset.location} is at {theirs:g} fps and the IDM at {mine:g} fps, and nothing says which is meant\n"
-            f"  --steps-per-frame 1 keeps every frame and restamps it at {mine:g} fps: for a world model that was "
-            "tuned on consecutive frames\n"
-            f"  --steps-per-frame {mine / theirs:g} interpolates to {mine:g} fps and keeps the duration: for one that "
-            f"was tuned on clips resampled to {theirs:g} fps"
-        )
-    if steps_per_frame is not None and not 0.1 <= steps_per_frame <= 10:
-        raise InputError(f"--steps-per-frame {steps_per_frame:g} must be from 0.1 to 10")
-    return steps_per_frame or 1
-
-
-def _require_fit(idm: str | Path, card: IdmCard, dataset: Dataset, real: Dataset | None) -> None:
-    schema = replace(dataset.schema, fps=card.schema.fps)
-    if not of_kind(schema.state, "continuous"):
-        # Placeholder labels, as GR00T-Dreams writes them, say nothing about whose robot this is.
-        schema = replace(schema, state=card.schema.state, action=card.schema.action)
-    if real:
-        require_idm_fits(idm, card, real.schema, real.location)
-    require_idm_fits(idm, card, schema, dataset.location)
-
-
-def _anchor(episode: Episode, real: Dataset | None) -> tuple[float, ...] | None:
-    source = source_of(episode, real) if real else None
-    return tuple(source.state[episode.origin.start_frame - episode.origin.real_frames].tolist()) if source else None
-
-
-def _relabelled(template: DatasetSpec, card: IdmCard, pace: float) -> DatasetSpec:
-    """The dataset's own cameras, with the IDM's rate, state and action."""
-    fps = int(card.schema.fps) if card.schema.fps == int(card.schema.fps) else card.schema.fps
-    features, modality = dict(template.keeping(template.extras if pace == 1 else ()).features), template.modality
-    for key, vector in (STATE, card.schema.state), (ACTION, card.schema.action):
-        names = [dimension.name for dimension in vector]
-        if features.get(key, {}).get("shape") != [len(vector)]:
-            features[key], modality = {"dtype": "float32", "shape": [len(vector)], "names": None}, None
-        if all(names) and dimension_names(features[key], len(vector)) != names:
-            features[key] = features[key] | {"names": names}
-    for key, feature in features.items():
-        features[key] = feature | ({"fps": fps} if "fps" in feature else {})
-        if feature["dtype"] == "video":
-            features[key]["info"] = feature["info"] | {"video.fps": fps}
-    return replace(template, fps=fps, features=features, modality=modality)
-
-
-def _write(
-    out: Store,
-    claim: Claim,
-    template: DatasetSpec,
-    old: list[Episode],
-    records: dict[int, Record],
-    idm: str,
-    pace: float,
-    real: Dataset | None,
-    waive: Sequence[str],
-    splits: Splits,
-) -> Audit | None:
-    def with_rows(number: int) -> Episode:
-        episode = old[number]
-        if number not in records:
-            return episode
-        new = labelled(out, records[number], episode.task, replace(episode.origin, idm=idm))
-        if pace != 1:
-            return new
-        if real_rows := episode.origin.real_frames:
+    def with_new_rows(index: int) -> tuple[Episode, str | None]:
+        episode = episodes[index]
+        if index not in jobs:
+            return episode, None
+        media = record_of(index).media
+        store = runner.inputs.store
+        new = labelled_episode(store, media.rows, episode.task, replace(episode.origin, idm=settings.idm_id))
+        if media.videos:
+            get_media(store, media.videos)  # damage is found now, while it can be repaired
+            return new, media.videos
+        real_rows = episode.origin.real_frames
+        if real_rows:
             new.state[:real_rows] = episode.state[:real_rows]
             new.action[:real_rows] = episode.action[:real_rows]
-        return replace(episode, state=new.state, action=new.action, origin=new.origin)
+        return replace(episode, state=new.state, action=new.action, origin=new.origin), None
 
-    def with_video(number: int) -> Episode:
-        if pace == 1:
-            return episodes[number]
-        return replace(episodes[number], videos=load_videos(out, records[number].media["videos"]))
+    runner.run_all(list(jobs), record_of, "labelling", lambda index: f"labelling episode {dataset.numbers[index]}")
+    return list(prefetch_map(with_new_rows, range(len(episodes))))
 
-    episodes = list(prefetch_map(with_rows, range(len(old))))
-    audit = audit_episodes(episodes, real.schema, real, waive) if real else None
-    if audit and audit.passed:
-        log.info("the labels pass the audit")
-    whole = track(prefetch_map(with_video, range(len(episodes))), "writing", len(episodes))
-    write_dataset(out, template, whole, audit=asdict(audit) if audit else None, splits=splits, claim=claim)
-    return audit
+
+def _with_videos(store: Store, episode: Episode, retimed: str | None) -> Episode:
+    return replace(episode, videos=load_videos(store, retimed)) if retimed else episode

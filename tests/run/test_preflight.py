@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from dreamreel.cluster import preflight
-from dreamreel.cluster.actor import Place
-from dreamreel.cluster.connect import Machine
+from dreamreel.cluster.places import Machine, Place
 from dreamreel.cluster.preflight import Needs, check_machines
 from dreamreel.locations import find_card
 from dreamreel.run.plan import make_plan

@@ -8,8 +8,7 @@ from types import SimpleNamespace
 from ray.exceptions import RayError
 
 from dreamreel.cluster import pool
-from dreamreel.cluster.actor import Place
-from dreamreel.cluster.connect import Machine
+from dreamreel.cluster.places import Machine, Place
 from dreamreel.run import driver, relabel
 
 MAX_IDLE_STEP_SECONDS = 30

@@ -107,20 +107,20 @@ function joinStills(key, joins) {
   return grid;
 }
 
-const titleOf = ({ take, chunk }) => (take ? `take ${take + 1}, ` : "") + (chunk === null ? "labels" : `chunk ${chunk + 1}`);
+const titleOf = ({ restart, chunk }) => (restart ? `restart ${restart}, ` : "") + (chunk === null ? "labels" : `chunk ${chunk + 1}`);
 
 function gateTable(attempts) {
-  const names = [...new Set(attempts.flatMap(attempt => Object.keys(attempt.measures)))].sort();
+  const names = [...new Set(attempts.flatMap(attempt => Object.keys(attempt.metrics)))].sort();
   const cell = (value, kind = "") => make("td", { class: kind }, value === undefined ? "" : value.toPrecision(3));
   return make("div", { class: "scroll" }, make("table", {},
-    make("thead", {}, make("tr", {}, ["measure", "limit", ...attempts.map(titleOf)].map(title => make("th", {}, title)))),
-    names.map(name => make("tr", {}, make("td", {}, name), cell(page.limits[name], "faint"),
-      attempts.map(attempt => cell(attempt.measures[name], attempt.faults.includes(name) ? "failed" : ""))))));
+    make("thead", {}, make("tr", {}, ["metric", "threshold", ...attempts.map(titleOf)].map(title => make("th", {}, title)))),
+    names.map(name => make("tr", {}, make("td", { title: page.gates[name.split("/")[0]] ?? "" }, name), cell(page.thresholds[name], "faint"),
+      attempts.map(attempt => cell(attempt.metrics[name], attempt.failedGates.includes(name) ? "failed" : ""))))));
 }
 
 function otherAttempts({ attempts, preview }) {
-  const others = attempts.filter(attempt => attempt.faults.length || !preview);
-  const caption = attempt => `${titleOf(attempt)}: ${attempt.faults.join(", ") || "accepted"}`;
+  const others = attempts.filter(attempt => attempt.failedGates.length || !preview);
+  const caption = attempt => `${titleOf(attempt)}: ${attempt.failedGates.join(", ") || "accepted"}`;
   return others.length > 0 && make("div", {}, make("h3", {}, preview ? "Rejected attempts" : "Attempts"),
     make("div", { class: "grid", style: "--least: 300px" }, others.map(attempt =>
       attempt.video ? player(stored(attempt.video), caption(attempt), { preload: "metadata" }).figure : make("p", {}, caption(attempt)))));

@@ -1,35 +1,43 @@
 """The worker that copies labelled episodes' video into a dataset's files. It needs no model and no GPU."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 
-from dreamreel.cluster.connect import open_shared
 from dreamreel.run.jobs import Job, JoinVideos
-from dreamreel.run.manifest import MANIFEST
-from dreamreel.run.npz import dump_npz, load_videos
-from dreamreel.run.records import Record, put_media
+from dreamreel.run.media import dump_npz, load_videos, put_media
+from dreamreel.run.records import ShardMedia, ShardRecord
+from dreamreel.run.workers.base import RecordingWorker
 from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.stats import Histogram, summed
 from reelkit.lerobot.video_writer import EncodedEpisode, V3VideoWriter
+from reelkit.storage.store import Store
 
 
-class Exporter:
-    def __init__(self, out: str, template: DatasetSpec, device: str) -> None:
-        self.store, self.template = open_shared(out, MANIFEST), template
+class Exporter(RecordingWorker):
+    def __init__(self, store: Store, device: str, template: DatasetSpec) -> None:
+        super().__init__(store, device)
+        self.template = template
 
-    def do(self, job: Job) -> Record:
+    def do(self, job: Job[Any]) -> ShardRecord:
         assert isinstance(job, JoinVideos)
-        films, pointers = V3VideoWriter(self.store.child(job.dataset), self.template.fps, job.shard), []
+        dataset = self.store.child(job.dataset)
+        writer = V3VideoWriter(dataset, self.template.fps, job.shard)
+        pointers = []
         colours: dict[str, Histogram] = {}
-        for number, key in enumerate(job.videos, job.first):
-            take = EncodedEpisode.of(load_videos(self.store, key), self.template, number)
-            pointers.append(films.add(take))
-            colours = summed(colours, take.colours)
-        films.finish()
-        columns = {name: np.array([one[name] for one in pointers]) for name in pointers[0]}
-        index = {"pointers": dump_npz(columns), "colours": dump_npz(colours)}
-        media = {role: put_media(self.store, data, "npz") for role, data in index.items()}
-        written = {key: f"{job.dataset}/{key}" for key in films.sizes}
-        sha256 = {key: hashlib.sha256(self.store.read(stored)).hexdigest() for key, stored in written.items()}
-        return Record(media=media | written, sha256=sha256, size=sum(films.sizes.values()))
+        for number, key in enumerate(job.videos, job.first_episode):
+            episode = EncodedEpisode.of(load_videos(self.store, key), self.template, number)
+            pointers.append(writer.add(episode))
+            colours = summed(colours, episode.colours)
+        writer.finish()
+
+        columns = {name: np.array([row[name] for row in pointers]) for name in pointers[0]}
+        return ShardRecord(
+            media=ShardMedia(
+                pointers=put_media(self.store, dump_npz(columns), "npz"),
+                colours=put_media(self.store, dump_npz(colours), "npz"),
+            ),
+            sha256={key: hashlib.sha256(dataset.read(key)).hexdigest() for key in writer.sizes},
+            size_bytes=sum(writer.sizes.values()),
+        )

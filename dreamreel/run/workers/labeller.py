@@ -1,129 +1,142 @@
-"""The workers that label: one for a run's rollouts, one for the episodes of an existing dataset."""
+"""The workers that label: one for a run's rollouts, and one for the episodes of an existing dataset."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from threading import Lock
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+from idm.source import IdmSource
 
-from dreamreel.cluster.connect import open_shared
 from dreamreel.curate.retime import retime
-from dreamreel.run.jobs import Job, LabelRollout, Relabel
-from dreamreel.run.npz import dump_npz, dump_videos, load_npz, load_videos
-from dreamreel.run.records import Record, get_media, put_media
-from gen.card import Card
-from idm.card import idm_fingerprint
-from idm.gates import LabelGates
-from reelkit.episode import Views, in_parts
+from dreamreel.run.extra_gates import label_gates
+from dreamreel.run.jobs import Job, LabelVideo, MeasureLabels, Relabel
+from dreamreel.run.media import dump_npz, dump_videos, load_npz, load_video, load_videos, put_media
+from dreamreel.run.records import LabelMedia, LabelMetrics, LabelRecord, RelabelMedia, RelabelRecord
+from dreamreel.run.workers.base import RecordingWorker
+from gen.tiling import Tiling
+from idm.gates import RealStatistics, measure_labels
+from idm.protocol import Labels
+from reelkit.episode import Frames, Views, in_parts
 from reelkit.errors import InputError
-from reelkit.hardware import require_cuda
 from reelkit.lerobot.layout import DatasetSpec
-from reelkit.storage.locations import open_store
-from reelkit.video.clips import VideoFile
+from reelkit.schema import Schema
+from reelkit.storage.store import Store
+from reelkit.user_code import UserCode
 from reelkit.video.encoding import PREVIEW, encode
 from reelkit.video.images import encode_image, side_by_side
 
-if TYPE_CHECKING:
-    from idm.protocol import Labels
+
+@dataclass(frozen=True, kw_only=True)
+class LabelSettings:
+    idm: IdmSource
+    idm_id: str  # the fingerprint that it must have
+    schema: Schema  # of the labels
+    template: DatasetSpec  # of the dataset that is written
+    steps_per_frame: float
 
 
-class _Labelling:
-    def __init__(self, out: str, mark: str, idm: str, idm_id: str, template: DatasetSpec, device: str) -> None:
-        import torch
-
-        from idm.model import Idm
-
-        if device == "cuda":
-            require_cuda()
-        self.store, self.template = open_shared(out, mark), template
-        self.idm = Idm.load(open_store(idm), torch.device(device))
-        if idm_fingerprint(open_store(idm)) != idm_id:
+class _IdmWorker(RecordingWorker):
+    def __init__(self, store: Store, device: str, settings: LabelSettings) -> None:
+        super().__init__(store, device)
+        self.settings = settings
+        self.idm = settings.idm.load(settings.schema, device)
+        if settings.idm.fingerprint() != settings.idm_id:
             raise InputError(
-                f"the IDM at {idm} is not the one that the command began with\n"
+                f"the IDM at {settings.idm.location} is not the one that the command began with\n"
                 "  put that back, or run the command again to label with the new one"
             )
-        self.turn = Lock()
+        self._model_lock = Lock()
 
-    def label(self, parts: Iterable[Views], start_state: Sequence[float] | None) -> tuple["Labels", float]:
-        """And the seconds that it took."""
-        with self.turn:
+    def _label(self, parts: Iterable[Views], start_state: Sequence[float] | None) -> tuple[Labels, float]:
+        """Return the labels, and the seconds that the model worked."""
+        with self._model_lock:
             started = time.monotonic()
-            return self.idm.label(
-                parts, None if start_state is None else np.array(start_state)
-            ), time.monotonic() - started
+            labels = self.idm.label(parts, None if start_state is None else np.array(start_state))
+            return labels, time.monotonic() - started
 
-    def rows(self, labels: "Labels") -> tuple[bytes, str]:
-        return dump_npz({"state": labels.state, "action": labels.action, "uncertainty": labels.uncertainty}), "npz"
-
-    def videos(self, views: Views) -> tuple[bytes, str]:
+    def _dump_videos(self, views: Views) -> bytes:
         """Encoded as the dataset will hold them, so that the export only copies packets."""
-        template = self.template
-        return dump_videos(
-            {key: encode(frames, template.fps, template.encoding(key)) for key, frames in views.items()}
-        ), "npz"
-
-    def record(
-        self, files: Mapping[str, tuple[bytes, str]], frames: int, seconds: float, measures: dict[str, float]
-    ) -> Record:
-        media = {role: put_media(self.store, *file) for role, file in files.items()}
-        size = sum(len(data) for data, _ in files.values())
-        return Record(media=media, frames=frames, measures=measures, seconds=seconds, size=size)
+        template = self.settings.template
+        return dump_videos({key: encode(frames, template.fps, template.encoding(key)) for key, frames in views.items()})
 
 
-class Labeller(_Labelling):
+class Labeller(_IdmWorker):
     def __init__(
         self,
-        out: str,
-        mark: str,
-        idm: str,
-        idm_id: str,
-        template: DatasetSpec,
-        card: Card,
-        gates: LabelGates,
+        store: Store,
         device: str,
+        settings: LabelSettings,
+        tiling: Tiling,
+        real: RealStatistics,
+        extra_gates: UserCode | None,
     ) -> None:
-        super().__init__(out, mark, idm, idm_id, template, device)
-        self.card, self.gates = card, gates
+        super().__init__(store, device, settings)
+        self.tiling = tiling
+        self.real = real
+        self.gates = label_gates(extra_gates)
 
-    def do(self, job: Job) -> Record:
-        assert isinstance(job, LabelRollout)
-        start, pace = load_npz(self.store, job.start), self.card.steps_per_frame or 1
-        reels = (VideoFile(key, get_media(self.store, key)) for key in job.videos)
-        chunks = [reel.decode(range(len(reel.index.stamps))) for reel in reels]
-        generated = self.card.tiling.split(np.concatenate(chunks)[: job.frames], self.template.cameras)
-        views = {camera: retime(np.concatenate([start[camera], frames]), pace) for camera, frames in generated.items()}
-        labels, seconds = self.label([views], job.start_state)
-        measures = self.gates.measure(labels)
-        if not job.keep:
-            return self.record({}, len(labels.state), seconds, measures)
+    def do(self, job: Job[Any]) -> LabelRecord | LabelMetrics:
+        assert isinstance(job, LabelVideo)
+        chunks = [load_video(self.store, key).read() for key in job.videos]
+        views = self._episode_views(load_npz(self.store, job.start), np.concatenate(chunks)[: job.frames])
+        labels, seconds = self._label([views], job.start_state)
+        metrics = measure_labels(labels, self.real, self.gates)
+        if isinstance(job, MeasureLabels):
+            return LabelMetrics(metrics=metrics, seconds=seconds)
 
-        row = side_by_side(views)
-        joins = [round(end * pace) for end in accumulate(map(len, chunks[:-1]), initial=0) if end < job.frames]
-        stills = row[np.minimum([step for join in joins for step in (join, join + 1)] + [len(row) - 1], len(row) - 1)]
-        files = {
-            "rows": self.rows(labels),
-            "videos": self.videos(views),
-            "preview": (encode(row, self.template.fps, PREVIEW), "mp4"),
-            "joins": (encode_image(np.concatenate(stills), ".jpg"), "jpg"),
+        row_of_cameras = side_by_side(views)
+        rows = _dump_rows(labels)
+        videos = self._dump_videos(views)
+        preview = encode(row_of_cameras, self.settings.template.fps, PREVIEW)
+        joins = self._joins_image(row_of_cameras, [len(chunk) for chunk in chunks], job.frames)
+        return LabelRecord(
+            media=LabelMedia(
+                rows=put_media(self.store, rows, "npz"),
+                videos=put_media(self.store, videos, "npz"),
+                preview=put_media(self.store, preview, "mp4"),
+                joins=put_media(self.store, joins, "jpg"),
+            ),
+            frames=len(row_of_cameras),
+            metrics=metrics,
+            seconds=seconds,
+            size_bytes=sum(map(len, (rows, videos, preview, joins))),
+        )
+
+    def _episode_views(self, start: Views, generated: Frames) -> Views:
+        """Each camera's real start frame and then its generated frames, with one frame for each control step."""
+        views = self.tiling.split(generated, self.settings.template.cameras)
+        return {
+            camera: retime(np.concatenate([start[camera], frames]), self.settings.steps_per_frame)
+            for camera, frames in views.items()
         }
-        return self.record(files, len(row), seconds, measures)
+
+    def _joins_image(self, episode: Frames, chunk_lengths: Sequence[int], kept_frames: int) -> bytes:
+        """One tall image, with the frames on both sides of each seam and then the last frame."""
+        chunk_starts = accumulate(chunk_lengths[:-1], initial=0)
+        seams = [round(start * self.settings.steps_per_frame) for start in chunk_starts if start < kept_frames]
+        last = len(episode) - 1
+        shown = [min(step, last) for seam in seams for step in (seam, seam + 1)]
+        return encode_image(np.concatenate(episode[[*shown, last]]), ".jpg")
 
 
-class Relabeller(_Labelling):
-    def __init__(
-        self, out: str, mark: str, idm: str, idm_id: str, template: DatasetSpec, steps_per_frame: float, device: str
-    ) -> None:
-        super().__init__(out, mark, idm, idm_id, template, device)
-        self.steps_per_frame = steps_per_frame
-
-    def do(self, job: Job) -> Record:
+class Relabeller(_IdmWorker):
+    def do(self, job: Job[Any]) -> RelabelRecord:
         assert isinstance(job, Relabel)
-        videos, files = load_videos(self.store, job.videos), {}
-        parts: Iterable[Views] = in_parts(videos)
-        if self.steps_per_frame != 1:
-            views = {key: retime(video.read(), self.steps_per_frame) for key, video in videos.items()}
-            parts, files["videos"] = [views], self.videos(views)
-        labels, seconds = self.label(parts, job.start_state)
-        return self.record(files | {"rows": self.rows(labels)}, len(labels.state), seconds, {})
+        videos = load_videos(self.store, job.videos)
+        steps_per_frame = self.settings.steps_per_frame
+        if steps_per_frame == 1:
+            labels, seconds = self._label(in_parts(videos), job.start_state)
+            retimed = None
+        else:
+            views = {camera: retime(video.read(), steps_per_frame) for camera, video in videos.items()}
+            labels, seconds = self._label([views], job.start_state)
+            retimed = put_media(self.store, self._dump_videos(views), "npz")
+        rows = put_media(self.store, _dump_rows(labels), "npz")
+        return RelabelRecord(media=RelabelMedia(rows, retimed), seconds=seconds)
+
+
+def _dump_rows(labels: Labels) -> bytes:
+    return dump_npz({"state": labels.state, "action": labels.action})
