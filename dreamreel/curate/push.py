@@ -164,8 +164,8 @@ def _public_files(dataset: Dataset) -> Mapping[str, Path | bytes]:
         and "/." not in key
     }
     if PROVENANCE in dataset.files:
-        notes = replace(read_provenance(dataset.store, dataset.files), audit=dataset.audit)
-        files[PROVENANCE] = to_json(redact(notes, dataset.location))
+        provenance = replace(read_provenance(dataset.store, dataset.files), audit=dataset.audit)
+        files[PROVENANCE] = to_json(redact(provenance, dataset.location))
     return files
 
 
@@ -189,8 +189,8 @@ def _unrecorded_real_episodes(repository: _Repository) -> list[str]:
     """Return the digests that a receipt of the first release lacks, from the repository's own data."""
     if PROVENANCE in repository.files:
         where = f"{PROVENANCE} in {repository.id}"
-        notes = parse_as(Provenance, from_json(repository.read(PROVENANCE), where), where)
-        if notes.origins and all(map(why_not_real, notes.origins)):
+        provenance = parse_as(Provenance, from_json(repository.read(PROVENANCE), where), where)
+        if provenance.origins and all(map(why_not_real, provenance.origins)):
             return []
     log.info(f"downloading {repository.id} once, to learn which real episodes it holds")
     return real_episode_digests(open_dataset(f"hf://{repository.id}@{repository.head}"))

@@ -42,45 +42,45 @@ class Ranges:
 
     def rows(self, gains: Mapping[int, Ratio]) -> Iterator[Row]:
         for d, name in enumerate(names_of(self.dimensions)):
-            mine = self.values[:, d].astype(float)
-            theirs = getattr(self.real, self.vector)[:, d].astype(float)
-            ends = min(mine.min(), theirs.min()), max(mine.max(), theirs.max())
+            synthetic_values = self.values[:, d].astype(float)
+            real_values = getattr(self.real, self.vector)[:, d].astype(float)
+            ends = min(synthetic_values.min(), real_values.min()), max(synthetic_values.max(), real_values.max())
             yield Row(
                 vector=self.vector,
                 name=name,
-                real=_quantiles(theirs),
-                here=_quantiles(mine),
-                spread=float(mine.std() / theirs.std()) if np.ptp(theirs) else None,
+                real=_quantiles(real_values),
+                here=_quantiles(synthetic_values),
+                spread=float(synthetic_values.std() / real_values.std()) if np.ptp(real_values) else None,
                 gain=gains[d].value if d in gains else None,
-                problem=self._problem(d, mine, theirs),
-                histograms=(_histogram(theirs, ends), _histogram(mine, ends)),
+                problem=self._problem(d, synthetic_values, real_values),
+                histograms=(_histogram(real_values, ends), _histogram(synthetic_values, ends)),
             )
 
-    def _problem(self, d: int, mine: Floats, theirs: Floats) -> str | None:
+    def _problem(self, d: int, synthetic_values: Floats, real_values: Floats) -> str | None:
         real = self.dimensions[d]
         if real.kind == "constant":
-            return None if (mine.astype(np.float32) == np.float32(real.low)).all() else "not constant"
-        if real.kind == "binary" and not np.isin(mine, (real.low, real.high)).all():
+            return None if (synthetic_values.astype(np.float32) == np.float32(real.low)).all() else "not constant"
+        if real.kind == "binary" and not np.isin(synthetic_values, (real.low, real.high)).all():
             return "gripper"
         # A few episodes may be all about a movement that is rare in the whole, and then show it in their quantiles.
-        low, high = _quantiles(mine)
-        within_real = theirs.min() <= low and high <= theirs.max()
-        if not within_real and _normalised(mine, by=theirs) > MAX_NORMALISED:
+        low, high = _quantiles(synthetic_values)
+        within_real = real_values.min() <= low and high <= real_values.max()
+        if not within_real and _normalised(synthetic_values, by=real_values) > MAX_NORMALISED:
             return "quantiles"
-        problem = self._narrowness(mine, theirs, real.kind == "binary")
+        problem = self._narrowness(synthetic_values, real_values, real.kind == "binary")
         if not problem or high - low >= NARROW_RANGE * self._narrowest_real[d]:
             return None
         weight = self.weights[d]
         if problem == "quantiles":  # it does move, so what counts is how much more real segments would
-            weight *= self._narrowest_real[d] / max(np.ptp(_quantiles(theirs)), 1e-8)
+            weight *= self._narrowest_real[d] / max(np.ptp(_quantiles(real_values)), 1e-8)
         return problem if weight >= MIN_WEIGHT else MINOR
 
-    def _narrowness(self, mine: Floats, theirs: Floats, is_binary: bool) -> str | None:
+    def _narrowness(self, synthetic_values: Floats, real_values: Floats, is_binary: bool) -> str | None:
         if len(self.episodes) < MIN_EPISODES:  # a short pilot may never close its gripper
-            return "dead" if np.ptp(mine) == 0 and not is_binary else None
-        if mine.std() < DEAD_SPREAD * theirs.std():
+            return "dead" if np.ptp(synthetic_values) == 0 and not is_binary else None
+        if synthetic_values.std() < DEAD_SPREAD * real_values.std():
             return "dead"
-        return "quantiles" if _normalised(theirs, by=mine) > MAX_NORMALISED else None
+        return "quantiles" if _normalised(real_values, by=synthetic_values) > MAX_NORMALISED else None
 
     @cached_property
     def _narrowest_real(self) -> Floats:

@@ -13,12 +13,12 @@ _SEPARATOR = re.compile(r"[/\\]")
 _BUCKET = re.compile(r'://([^/\\"\s]+)')
 
 
-def redact(notes: Provenance, location: str) -> Provenance:
+def redact(provenance: Provenance, location: str) -> Provenance:
     """Return the notes without `source`, with pictures by file name, and without batch keys that hold a location."""
-    buckets = set(_BUCKET.findall(to_json([location, notes.origins]).decode()))
+    buckets = set(_BUCKET.findall(to_json([location, provenance.origins]).decode()))
     withheld = set()
     origins = []
-    for origin in notes.origins:
+    for origin in provenance.origins:
         batch = origin.batch or {}
         public = {key: value for key, value in batch.items() if not _names_a_location([key, value], buckets)}
         withheld |= batch.keys() - public.keys()
@@ -26,7 +26,7 @@ def redact(notes: Provenance, location: str) -> Provenance:
         origins.append(replace(origin, source=None, picture=picture, batch=public or None))
     if withheld:
         log.info(f"batch keys are not published where they may name a path or a bucket: {', '.join(sorted(withheld))}")
-    return replace(notes, origins=origins)
+    return replace(provenance, origins=origins)
 
 
 def _names_a_location(value: Any, buckets: Collection[str]) -> bool:

@@ -74,13 +74,13 @@ class Simulator:
         return float(self.data.qpos[9])
 
     @property
-    def wrecked(self) -> bool:
+    def diverged(self) -> bool:
         """Wild actions made the physics diverge. MuJoCo then resets the scene, which shuts the drawer."""
         return bool(self.data.warning.number.any())
 
     @property
     def solved(self) -> bool:
-        return not self.wrecked and self.layout.solved(self.opening)
+        return not self.diverged and self.layout.solved(self.opening)
 
     def pose(self, site: str) -> tuple[Floats, Floats]:
         """Position [3] and orientation [3, 3] of `grip` or `handle`."""
@@ -93,7 +93,7 @@ class Simulator:
         goal = position + offset[:3], _turned(orientation, offset[3:])
         self.data.ctrl[:] = np.clip(self.data.ctrl[0] - np.sign(action[6]) * FINGER_STEP, 0, FINGER_OPEN)
         for _ in range(5):  # control at 100 Hz, physics at 200 Hz
-            if self.wrecked:
+            if self.diverged:
                 return
             self.data.qfrc_applied[:7] = self._torques(*goal)
             mujoco.mj_step(self.model, self.data, nstep=2)

@@ -15,8 +15,8 @@ from reelkit.lerobot.layout import (
     Feature,
     bookkeeping_features,
     camera_feature,
+    image_size,
     is_camera,
-    picture_size,
 )
 from reelkit.lerobot.metadata import Info
 from reelkit.lerobot.tables import to_numpy
@@ -61,8 +61,8 @@ def _rate(info: Info, episode: Episode, where: str, faults: list[str]) -> float:
         if abs(times[0]) > 1e-4:
             faults.append(f"timestamps start at {times[0]:g} s, not 0, so lerobot shows later frames than it should")
     clips = [video for video in episode.videos.values() if isinstance(video, Clip)]
-    if clips and (filmed := clips[0].reel.index.fps):
-        rates["the video"] = round(filmed, 2)
+    if clips and (video_fps := clips[0].file.index.fps):
+        rates["the video"] = round(video_fps, 2)
 
     support = {rate: sum(abs(other / rate - 1) < 0.03 for other in rates.values()) for rate in rates.values()}
     best = max(support, key=support.__getitem__)
@@ -79,13 +79,13 @@ def _camera(key: str, feature: Feature, video: Video, fps: float, faults: list[s
     if not isinstance(video, Clip):
         return camera_feature(Camera(key, *video.read([0]).shape[1:3]), fps, Encoding())
     _ = video.first  # checks the file, and fixes the size that the camera's other files must have
-    index = video.reel.index
+    index = video.file.index
     said: dict[str, Any] = feature.get("info") or feature.get("video_info") or {}
-    if picture_size(feature) != index.size:
+    if image_size(feature) != index.size:
         faults.append(f"{key} is declared as {feature['shape']}, and its video is {index.size[1]}x{index.size[0]}")
     if said.get("video.codec", index.codec) != index.codec:
         faults.append(f"{key} is declared as {said['video.codec']}, and its video is {index.codec}")
-    true = picture_size(feature) == index.size and (said.get("video.codec"), said.get("video.fps")) == (
+    true = image_size(feature) == index.size and (said.get("video.codec"), said.get("video.fps")) == (
         index.codec,
         fps,
     )

@@ -64,7 +64,7 @@ class DatasetSpec:
 
     @property
     def cameras(self) -> tuple[Camera, ...]:
-        return tuple(Camera(key, *picture_size(f)) for key, f in self.features.items() if is_camera(f))
+        return tuple(Camera(key, *image_size(f)) for key, f in self.features.items() if is_camera(f))
 
     @property
     def extras(self) -> list[str]:
@@ -98,7 +98,7 @@ def is_camera(feature: Mapping[str, Any]) -> bool:
     return feature["dtype"] in ("video", "image")
 
 
-def picture_size(feature: Mapping[str, Any]) -> tuple[int, int]:
+def image_size(feature: Mapping[str, Any]) -> tuple[int, int]:
     shape = feature["shape"]
     height, width = shape[1:] if shape[0] in (1, 3) and shape[-1] > 4 else shape[:2]
     return height, width

@@ -127,13 +127,13 @@ def open_dataset(location: str | Path) -> Dataset:
     info = metadata.read_info(store, keys)
     tasks = metadata.read_tasks(store, info, faults)
     listing = metadata.read_listing(store, info, keys, faults)
-    notes = metadata.read_provenance(store, keys)
+    provenance = metadata.read_provenance(store, keys)
 
     embedded = tuple(key for key, feature in info.features.items() if feature["dtype"] == "image")
-    filmed = _filmed(store, listing, keys, faults)
+    video_cameras = _cameras_with_video(store, listing, keys, faults)
     rows = _rows(store, info, listing, keys, embedded, faults)
-    footage = VideoLocator(store, listing, faults)
-    origins = notes.origins or [Origin()] * len(listing)
+    locator = VideoLocator(store, listing, faults)
+    origins = provenance.origins or [Origin()] * len(listing)
     has_lost_origins = len(origins) != len(listing) and any(origin.synthetic or origin.idm for origin in origins)
     if len(origins) != len(listing):
         faults.append(f"meta/dreamreel.json describes {len(origins)} episodes of {len(listing)}, so it is ignored")
@@ -142,7 +142,7 @@ def open_dataset(location: str | Path) -> Dataset:
     def episode(listed: EpisodeMeta, found: _Rows, origin: Origin) -> Episode:
         table, where = found.table, f"episode {listed.number} in {store.where(found.key)}"
         lead = round(table["timestamp"][0].as_py() * info.fps) if "timestamp" in table.column_names else 0
-        videos: dict[str, Video] = {camera: footage.video(listed, camera, len(table), lead) for camera in filmed}
+        videos: dict[str, Video] = {camera: locator.video(listed, camera, len(table), lead) for camera in video_cameras}
         videos |= {camera: ParquetImages(store, found.key, camera, found.positions.tolist()) for camera in embedded}
         texts = _tasks(table, listed, tasks, where)
         return Episode(
@@ -171,11 +171,11 @@ def open_dataset(location: str | Path) -> Dataset:
     splits = read_splits(info.splits, numbers, faults)
     version = info.codebase_version
     return Dataset(
-        name, version, template, episodes, numbers, notes.audit, faults, store, keys, splits, has_lost_origins
+        name, version, template, episodes, numbers, provenance.audit, faults, store, keys, splits, has_lost_origins
     )
 
 
-def _filmed(store: Store, listing: list[EpisodeMeta], keys: dict[str, int], faults: list[str]) -> list[str]:
+def _cameras_with_video(store: Store, listing: list[EpisodeMeta], keys: dict[str, int], faults: list[str]) -> list[str]:
     """The cameras that have video files."""
     cameras = []
     for camera in listing[0].videos:

@@ -39,7 +39,7 @@ def summed(a: Mapping[str, Histogram], b: Mapping[str, Histogram]) -> dict[str, 
     return {**a} | {camera: counts + a.get(camera, 0) for camera, counts in b.items()}
 
 
-def picture_stats(counts: Histogram) -> Stats:
+def image_stats(counts: Histogram) -> Stats:
     """Each [3, 1, 1], on a scale of 0 to 1."""
     levels, frames = np.arange(256) / 255, counts[0].sum()
     shares = counts / frames

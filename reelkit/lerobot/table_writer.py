@@ -24,7 +24,7 @@ from reelkit.lerobot.layout import (
     place,
 )
 from reelkit.lerobot.splits import TRAIN, Splits, state_splits
-from reelkit.lerobot.stats import Histogram, Stats, column_stats, picture_stats, summed
+from reelkit.lerobot.stats import Histogram, Stats, column_stats, image_stats, summed
 from reelkit.lerobot.tables import to_arrow, to_numpy, to_parquet
 from reelkit.lerobot.video_writer import Pointers
 from reelkit.serialization import to_json
@@ -116,7 +116,7 @@ def _check(number: int, episode: Episode, template: DatasetSpec) -> None:
 def _stats(rows: pa.Table, colours: Mapping[str, Histogram]) -> dict[str, Stats]:
     columns = ((name, to_numpy(rows[name])) for name in rows.column_names)
     numbers = {name: column_stats(values) for name, values in columns if values.dtype.kind in "biuf"}
-    return numbers | {camera: picture_stats(counts) for camera, counts in colours.items()}
+    return numbers | {camera: image_stats(counts) for camera, counts in colours.items()}
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class VideoLocator:
 
     def __init__(self, store: Store, listing: list[EpisodeMeta], faults: list[str]) -> None:
         self.store, self.faults = store, faults
-        self.reels: dict[str, VideoFile] = {}
+        self.files: dict[str, VideoFile] = {}
         self.sizes: dict[str, tuple[int, int]] = {}  # by camera, from the first file opened
         self._refuse_overlaps(listing)
 
@@ -68,41 +68,41 @@ class VideoLocator:
                         "a from_timestamp or to_timestamp in meta/episodes is wrong"
                     )
 
-    def reel(self, key: str) -> VideoFile:
-        return self.reels.setdefault(key, VideoFile(self.store.where(key), partial(self.store.path, key)))
+    def file(self, key: str) -> VideoFile:
+        return self.files.setdefault(key, VideoFile(self.store.where(key), partial(self.store.path, key)))
 
     def video(self, episode: EpisodeMeta, camera: str, rows: int, lead: int) -> Video:
         """`lead` is how many frames the first row's timestamp says come before it."""
         span = episode.videos[camera]
 
-        def locate(reel: VideoFile) -> int:
-            if (size := self.sizes.setdefault(camera, reel.index.size)) != reel.index.size:
-                raise InputError(f"{reel.name} is {reel.index.size} pixels high and wide, where others are {size}")
+        def locate(file: VideoFile) -> int:
+            if (size := self.sizes.setdefault(camera, file.index.size)) != file.index.size:
+                raise InputError(f"{file.name} is {file.index.size} pixels high and wide, where others are {size}")
             if span.start is None:
-                return self._whole_file(reel, episode.number, rows, lead)
-            return self._part_of_file(reel, episode.number, rows, span)
+                return self._whole_file(file, episode.number, rows, lead)
+            return self._part_of_file(file, episode.number, rows, span)
 
-        return Clip(self.reel(span.key), rows, locate)
+        return Clip(self.file(span.key), rows, locate)
 
-    def _whole_file(self, reel: VideoFile, episode: int, rows: int, lead: int) -> int:
-        spare = len(reel.index.stamps) - rows
+    def _whole_file(self, file: VideoFile, episode: int, rows: int, lead: int) -> int:
+        spare = len(file.index.stamps) - rows
         if spare == 0 or spare == lead:
             return spare
         if lead == 0 and 0 < spare <= 2:
-            self.faults.append(f"{reel.name} ends with {spare} frames that have no row")
+            self.faults.append(f"{file.name} ends with {spare} frames that have no row")
             return 0
-        raise InputError(f"{reel.name} has {rows + spare} frames, but episode {episode} has {rows} rows")
+        raise InputError(f"{file.name} has {rows + spare} frames, but episode {episode} has {rows} rows")
 
-    def _part_of_file(self, reel: VideoFile, episode: int, rows: int, span: Span) -> int:
+    def _part_of_file(self, file: VideoFile, episode: int, rows: int, span: Span) -> int:
         assert span.start is not None and span.end is not None
-        times = reel.index.stamps * float(reel.index.tick)
-        half = 0.5 / reel.index.fps if reel.index.fps else (span.end - span.start) / 2
+        times = file.index.stamps * float(file.index.time_base)
+        half = 0.5 / file.index.fps if file.index.fps else (span.end - span.start) / 2
         first, stop = np.searchsorted(times, [span.start - half, span.end - half]).tolist()
         if stop - first != rows:
             raise InputError(
-                f"{reel.name} has {stop - first} frames from {span.start:g} to {span.end:g} s, "
+                f"{file.name} has {stop - first} frames from {span.start:g} to {span.end:g} s, "
                 f"but episode {episode} has {rows} rows\n  its times in meta/episodes, or its video, are wrong"
             )
         if abs(times[first] - span.start) > LEROBOT_TOLERANCE:
-            self.faults.append(f"episode {episode} starts between two frames of {reel.name}, which lerobot refuses")
+            self.faults.append(f"episode {episode} starts between two frames of {file.name}, which lerobot refuses")
         return int(first)

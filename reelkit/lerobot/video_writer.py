@@ -41,8 +41,8 @@ class V3VideoWriter:
         self._open: dict[str, Mp4Muxer] = {}
         self._closed = Counter[str]()
 
-    def add(self, take: EncodedEpisode) -> Pointers:
-        placed = {camera: self._append(camera, video) for camera, video in take.packed.items()}
+    def add(self, encoded: EncodedEpisode) -> Pointers:
+        placed = {camera: self._append(camera, video) for camera, video in encoded.packed.items()}
         return {f"videos/{camera}/{name}": value for camera, one in placed.items() for name, value in one.items()}
 
     def finish(self) -> None:
@@ -54,7 +54,7 @@ class V3VideoWriter:
 
     def _append(self, camera: str, video: Packed) -> dict[str, float]:
         if (file := self._open.get(camera)) and (
-            file.fits != video.fits
+            file.stream_signature != video.stream_signature
             or file.size + sum(len(data) for data, _, _ in video.packets) > VIDEO_FILE_MB * 2**20
             or file.frames + len(video.packets) > VIDEO_FILE_SECONDS * self.fps
         ):
@@ -79,9 +79,9 @@ class V2VideoWriter:
     def __init__(self, out: Destination, fps: float) -> None:
         self.out, self.fps, self.count = out, fps, 0
 
-    def add(self, take: EncodedEpisode) -> Pointers:
+    def add(self, encoded: EncodedEpisode) -> Pointers:
         folder = self.count // FILES_PER_FOLDER
-        for camera, video in take.packed.items():
+        for camera, video in encoded.packed.items():
             key = V21_VIDEO.format(video_key=camera, episode_chunk=folder, episode_index=self.count)
             self.out.write(key, to_mp4(video, self.fps))
         self.count += 1

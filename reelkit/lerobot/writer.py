@@ -54,10 +54,10 @@ def write_dataset(
 
     with nullcontext(claim) if claim else begin(out) as held:
         held.clear()
-        films = V3VideoWriter(held, template.fps) if shared else V2VideoWriter(held, template.fps)
-        contents = TableWriter(held, template, version)
-        for episode, take in prefetch_map(prepare, enumerate(episodes)):
-            contents.add(episode, films.add(take), take.colours)
-        films.finish()
-        contents.finish(audit, splits)
+        video_writer = V3VideoWriter(held, template.fps) if shared else V2VideoWriter(held, template.fps)
+        table_writer = TableWriter(held, template, version)
+        for episode, encoded in prefetch_map(prepare, enumerate(episodes)):
+            table_writer.add(episode, video_writer.add(encoded), encoded.colours)
+        video_writer.finish()
+        table_writer.finish(audit, splits)
         out.delete(UNFINISHED)

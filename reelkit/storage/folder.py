@@ -12,7 +12,7 @@ from reelkit.errors import InputError
 from reelkit.storage.store import PARTIAL, Store, StoreError
 
 CLOCK_TICK_SECONDS = 2.0  # a file this new could change again and keep its time, on the coarsest file systems
-_USERS_TO_MEND = errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG, errno.EISDIR
+_INPUT_ERRNOS = errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG, errno.EISDIR
 _IGNORED_FILES = ".DS_Store", "Thumbs.db", "lost+found"
 
 
@@ -29,10 +29,10 @@ class Folder(Store):
         with self._reading(key):
             return (self.root / key).read_bytes()
 
-    def read_part(self, key: str, start: int, most: int) -> bytes:
+    def read_part(self, key: str, start: int, max_bytes: int) -> bytes:
         with self._reading(key), (self.root / key).open("rb") as file:
             file.seek(start)
-            return file.read(most)
+            return file.read(max_bytes)
 
     @contextmanager
     def _reading(self, key: str) -> Iterator[None]:
@@ -41,7 +41,7 @@ class Folder(Store):
         except (FileNotFoundError, NotADirectoryError):
             raise FileNotFoundError(self.where(key)) from None
         except OSError as error:
-            kind = InputError if error.errno in _USERS_TO_MEND else StoreError
+            kind = InputError if error.errno in _INPUT_ERRNOS else StoreError
             raise kind(f"cannot read {error.filename or self.where(key)}: {error.strerror}") from error
 
     def write(self, key: str, data: bytes) -> None:

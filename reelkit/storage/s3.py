@@ -93,8 +93,8 @@ class Bucket(Store):
     def read(self, key: str) -> bytes:
         return bytes(self._get(key)["Body"])
 
-    def read_part(self, key: str, start: int, most: int) -> bytes:
-        return bytes(self._get(key, Range=f"bytes={start}-{start + most - 1}")["Body"])
+    def read_part(self, key: str, start: int, max_bytes: int) -> bytes:
+        return bytes(self._get(key, Range=f"bytes={start}-{start + max_bytes - 1}")["Body"])
 
     def _size_and_etag(self, key: str) -> tuple[int, str]:
         """From a GET of one byte, because the answer to a HEAD has no body that could name an error."""

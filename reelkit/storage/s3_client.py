@@ -89,9 +89,9 @@ class Client:
     def call(self, request: Callable[[Any], T], where: str) -> T:
         """Return `request(boto3 client)`. Raises FileNotFoundError for a missing key, and otherwise StoreError."""
         retrying = Retrying(
-            retry=retry_if_exception(self._may_pass),
+            retry=retry_if_exception(self._is_transient),
             wait=wait_random_exponential(multiplier=0.2, max=5),
-            stop=self._out_of_patience,
+            stop=self._should_give_up,
             before_sleep=lambda state: self._before_retry(state, where),
             reraise=True,
         )
@@ -102,12 +102,12 @@ class Client:
         self.has_answered = True
         return result
 
-    def _may_pass(self, error: BaseException) -> bool:
+    def _is_transient(self, error: BaseException) -> bool:
         if _is_expired(error):
             return bool(self.session.get_credentials().method != "env")  # variables never change; files and roles do
         return isinstance(error, _CONNECTION_ERRORS) or _has_code(error, *_TRANSIENT, *_PROXY_ERRORS)
 
-    def _out_of_patience(self, state: RetryCallState) -> bool:
+    def _should_give_up(self, state: RetryCallState) -> bool:
         error = state.outcome.exception() if state.outcome else None
         is_there = self.has_answered or (error is not None and _has_code(error, "SlowDown", 429, 503))
         return (state.seconds_since_start or 0) > (OUTAGE_SECONDS if is_there else FIRST_CONTACT_SECONDS)
@@ -134,7 +134,7 @@ class Client:
             return FileNotFoundError(where)
         # The code alone: a server's own message can quote the access key.
         code = _code(error)
-        if self._may_pass(error):
+        if self._is_transient(error):
             return StoreError(f"cannot use {where}: the store keeps answering {code}")
         return RefusedError(f"cannot use {where}: {code}", error.response["ResponseMetadata"]["HTTPStatusCode"])
 

@@ -34,7 +34,7 @@ class Index:
     pixels: str
     size: tuple[int, int]  # height, width
     extradata: bytes
-    tick: Fraction  # seconds
+    time_base: Fraction  # seconds
     stamps: NDArray[np.int64]  # each frame's time, in ticks
     stored: NDArray[np.int64]  # frame numbers in the order that their packets are stored
     keyframes: NDArray[np.int64]
@@ -42,7 +42,7 @@ class Index:
 
     @property
     def fps(self) -> float | None:
-        span = int(self.stamps[-1] - self.stamps[0]) * self.tick
+        span = int(self.stamps[-1] - self.stamps[0]) * self.time_base
         return float((len(self.stamps) - 1) / span) if span else None
 
     def keyframe_before(self, number: int) -> int:
@@ -89,7 +89,7 @@ class VideoFile:
                 for packet in container.demux(stream)
                 if packet.size and not packet.is_discard
             ]
-            if not packets or any(stamp is None for stamp, _, _ in packets):
+            if not packets or any(pts is None for pts, _, _ in packets):
                 raise InputError(f"{self.name} holds no timed frames")
             times, keys, zeroed = np.array(packets, np.int64).T
             stamps = np.unique(times)
@@ -101,7 +101,7 @@ class VideoFile:
                 pixels=codec.pix_fmt,
                 size=(codec.height, codec.width),
                 extradata=codec.extradata or b"",
-                tick=stream.time_base,
+                time_base=stream.time_base,
                 stamps=stamps,
                 stored=stored,
                 keyframes=np.sort(stored[keys == 1]),
@@ -141,9 +141,9 @@ class VideoFile:
                 raise self._damaged(f"frame {number} holds zeroed bytes")
 
     def _advance(self, decoded: Iterator[Any], number: int) -> Any:
-        stamp = self.index.stamps[number]
-        frame = next((frame for frame in decoded if frame.pts >= stamp), None)
-        if frame is None or frame.pts != stamp or frame.is_corrupt:
+        pts = self.index.stamps[number]
+        frame = next((frame for frame in decoded if frame.pts >= pts), None)
+        if frame is None or frame.pts != pts or frame.is_corrupt:
             raise self._damaged(f"frame {number} cannot be decoded")
         return frame
 
@@ -158,9 +158,9 @@ class VideoFile:
 class Clip:
     """Consecutive frames of a reel."""
 
-    reel: VideoFile
+    file: VideoFile
     length: int
-    locate: Callable[[VideoFile], int] = lambda reel: 0  # finds the first frame, and checks that the rest are there
+    locate: Callable[[VideoFile], int] = lambda file: 0  # finds the first frame, and checks that the rest are there
 
     @classmethod
     def of(cls, mp4: bytes, length: int) -> "Clip":
@@ -168,7 +168,7 @@ class Clip:
 
     @cached_property
     def first(self) -> int:
-        return self.locate(self.reel)
+        return self.locate(self.file)
 
     def __len__(self) -> int:
         return self.length
@@ -176,15 +176,15 @@ class Clip:
     def read(self, numbers: Sequence[int] | None = None) -> Frames:
         wanted = range(self.length) if numbers is None else numbers
         assert all(0 <= number < self.length for number in wanted)
-        return self.reel.decode([self.first + number for number in wanted])
+        return self.file.decode([self.first + number for number in wanted])
 
     def check_packets(self) -> None:
         """Raise InputError if any of its packets holds zeroed bytes. Nothing is decoded."""
-        self.reel.check_packets(self.first, self.first + self.length - 1)
+        self.file.check_packets(self.first, self.first + self.length - 1)
 
     def check_frames(self) -> None:
         """Raise InputError unless every frame decodes. None is converted or kept."""
-        for _ in self.reel.raw_frames(range(self.first, self.first + self.length)):
+        for _ in self.file.raw_frames(range(self.first, self.first + self.length)):
             pass
 
     def head(self, length: int) -> "Clip":

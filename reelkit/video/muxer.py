@@ -23,7 +23,9 @@ class Packed:
     clips: list[Clip]
     packets: list[tuple[bytes, int, bool]]  # in stored order: data, frame number, whether a keyframe
     delay: int  # frames by which decoding must run ahead of display
-    fits: tuple[object, ...]  # videos may share a file only if this is equal; otherwise they decode to garbage
+    stream_signature: tuple[
+        object, ...
+    ]  # videos may share a file only if this is equal; otherwise they decode to garbage
 
 
 def pack(video: Video, fps: float, encoding: Encoding) -> Packed:
@@ -33,10 +35,10 @@ def pack(video: Video, fps: float, encoding: Encoding) -> Packed:
         clips = [_copyable(half, length, fps, encoding, joining=True) for half, length in halves if length]
     else:
         clips = [_copyable(video, len(video), fps, encoding, joining=False)]
-    index = clips[0].reel.index
+    index = clips[0].file.index
     # Each AV1 keyframe carries its encoder's settings. Other codecs keep one set for a whole file, and a decoder
     # that seeks would apply it to the wrong half.
-    settings = {(c.reel.index.pixels, index.codec == "av1" or c.reel.index.extradata) for c in clips}
+    settings = {(c.file.index.pixels, index.codec == "av1" or c.file.index.extradata) for c in clips}
     if len(settings) > 1:
         finer = replace(encoding, crf=min(encoding.crf, SECOND_PASS_CRF))
         return pack(Clip.of(encode(video.read(), fps, finer), len(video)), fps, encoding)
@@ -52,7 +54,7 @@ def pack(video: Video, fps: float, encoding: Encoding) -> Packed:
 
 def _copyable(video: Video, length: int, fps: float, encoding: Encoding, joining: bool) -> Clip:
     """The first `length` frames as a clip whose packets stand alone."""
-    if isinstance(video, Clip) and (index := video.reel.index).codec == encoding.codec:
+    if isinstance(video, Clip) and (index := video.file.index).codec == encoding.codec:
         numbers = _stored_order(video.head(length))
         alone = np.array_equal(numbers if joining else np.sort(numbers), np.arange(length))
         framed = index.codec == "av1" or index.extradata[:1] == b"\x01"  # as mp4 frames packets, not as MPEG-TS
@@ -62,17 +64,17 @@ def _copyable(video: Video, length: int, fps: float, encoding: Encoding, joining
 
 
 def _stored_order(clip: Clip) -> Any:
-    stored = clip.reel.index.stored
+    stored = clip.file.index.stored
     start = int(np.argmax(stored == clip.first))
     return stored[start : start + len(clip)] - clip.first
 
 
 def _packets(clip: Clip) -> Iterator[tuple[bytes, int, bool]]:
-    stamp = int(clip.reel.index.stamps[clip.first])
-    with clip.reel.open() as (container, stream):
+    pts = int(clip.file.index.stamps[clip.first])
+    with clip.file.open() as (container, stream):
         if clip.first:
-            container.seek(stamp, stream=stream)
-        packets = islice(dropwhile(lambda packet: packet.pts != stamp, container.demux(stream)), len(clip))
+            container.seek(pts, stream=stream)
+        packets = islice(dropwhile(lambda packet: packet.pts != pts, container.demux(stream)), len(clip))
         for packet, number in zip(packets, _stored_order(clip).tolist(), strict=True):
             yield bytes(packet), number, packet.is_keyframe
 
@@ -81,19 +83,19 @@ class Mp4Muxer:
     """A growing mp4 at a constant rate: frame n is shown at exactly n / fps."""
 
     def __init__(self, like: Packed, fps: float) -> None:
-        self.fits, self.frames, self.size = like.fits, 0, 0
-        self._file, self._tick = io.BytesIO(), 1 / rate(fps)
+        self.stream_signature, self.frames, self.size = like.stream_signature, 0, 0
+        self._file, self._time_base = io.BytesIO(), 1 / rate(fps)
         self._container = av.open(self._file, "w", format="mp4")
-        with like.clips[0].reel.open() as (_, template):
+        with like.clips[0].file.open() as (_, template):
             self._stream = self._container.add_stream_from_template(template, opaque=True)
-        self._stream.time_base = self._tick
+        self._stream.time_base = self._time_base
 
     def append(self, video: Packed) -> None:
-        assert video.fits == self.fits
+        assert video.stream_signature == self.stream_signature
         for position, (data, number, keyframe) in enumerate(video.packets):
             packet = av.Packet(data)
             packet.pts, packet.dts = self.frames + number, self.frames + position - video.delay
-            packet.duration, packet.time_base, packet.is_keyframe = 1, self._tick, keyframe
+            packet.duration, packet.time_base, packet.is_keyframe = 1, self._time_base, keyframe
             packet.stream = self._stream
             self._container.mux_one(packet)
             self.size += len(data)
@@ -105,6 +107,6 @@ class Mp4Muxer:
 
 
 def to_mp4(video: Packed, fps: float) -> bytes:
-    splicer = Mp4Muxer(video, fps)
-    splicer.append(video)
-    return splicer.finish()
+    muxer = Mp4Muxer(video, fps)
+    muxer.append(video)
+    return muxer.finish()

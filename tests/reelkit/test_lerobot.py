@@ -49,7 +49,7 @@ def test_what_is_written_is_read_back(lengths, fps, version):
 
 def test_pointers_follow_the_files_when_they_roll_over(tmp_path, monkeypatch):
     expected = contents(dataset(tmp_path / "one"))
-    limits = {"contents.DATA_FILE_MB": 1e-4, "films.VIDEO_FILE_MB": 1e-4, "layout.FILES_PER_FOLDER": 2}
+    limits = {"table_writer.DATA_FILE_MB": 1e-4, "video_writer.VIDEO_FILE_MB": 1e-4, "layout.FILES_PER_FOLDER": 2}
     for name, value in limits.items():
         monkeypatch.setattr(f"reelkit.lerobot.{name}", value)
     assert contents(dataset(tmp_path / "many")) == expected

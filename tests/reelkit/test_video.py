@@ -72,7 +72,7 @@ def test_a_join_of_unlike_h264_does_not_spoil_its_neighbours_in_a_file():
     first, second = (Clip.of(encode(FRAMES[:8], 20, Encoding(crf=crf)), 8) for crf in (30, 18))
     joined = Clip.of(to_mp4(pack(Joined(first, 4, second), 20, Encoding(crf=30)), 20), 12)
     assert [frame for _, frame, _ in numbers(joined.read())] == [*range(4), *range(8)]
-    assert pack(joined, 20, Encoding()).fits != pack(first, 20, Encoding()).fits
+    assert pack(joined, 20, Encoding()).stream_signature != pack(first, 20, Encoding()).stream_signature
 
 
 def test_copied_b_frames_keep_their_order_at_a_new_rate():
@@ -80,9 +80,9 @@ def test_copied_b_frames_keep_their_order_at_a_new_rate():
     splicer = Mp4Muxer(packed, 20)
     splicer.append(packed)
     splicer.append(packed)
-    reel = VideoFile("twice", splicer.finish())
-    assert packed.delay and reel.index.fps == 20 and reel.index.stamps[0] == 0
-    assert np.array_equal(reel.decode(range(58, 63)), CLIPS["b-frames"].read()[[58, 59, 0, 1, 2]])
+    file = VideoFile("twice", splicer.finish())
+    assert packed.delay and file.index.fps == 20 and file.index.stamps[0] == 0
+    assert np.array_equal(file.decode(range(58, 63)), CLIPS["b-frames"].read()[[58, 59, 0, 1, 2]])
 
 
 COLOURS = np.array([[200, 30, 30], [30, 200, 30], [30, 30, 200], [240, 240, 240]], np.uint8)
