@@ -123,7 +123,7 @@ def after_retiming(episodes):
     """Whether each episode replays from labels of its video at 20 fps, and of the same motion filmed at 16."""
     idm, outcomes = Idm.load(find_idm("sandbox")[0], torch.device("cpu")), []
     for views, actions, origin in episodes:
-        simulator, poses, pictures = Simulator(Scene.numbered(origin.layout)), [], []
+        simulator, poses, pictures = Simulator(Scene.numbered(origin.scene)), [], []
         for action in actions:
             poses.append(simulator.data.qpos.copy())
             simulator.step(action)

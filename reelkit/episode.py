@@ -13,17 +13,19 @@ Views = Mapping[str, Frames]  # by camera
 
 
 class Video(Protocol):
-    """One camera's pictures for one episode, not yet decoded."""
+    """One camera's frames of one episode. They are decoded only when they are read."""
 
     def __len__(self) -> int: ...
 
     def read(self, numbers: Sequence[int] | None = None) -> Frames:
-        """The frames with these rising numbers, or all of them."""
+        """Return the frames with these rising numbers, or all frames, as uint8 [T, H, W, 3]."""
         ...
 
 
 @dataclass(frozen=True)
 class Origin:
+    """Where an episode came from. Every field has its default for an episode that a real robot recorded."""
+
     synthetic: bool = False
     source: str | None = None  # where the real dataset was
     source_id: str | None = None  # its fingerprint, which stays the same wherever it is moved
@@ -31,9 +33,10 @@ class Origin:
     start_frame: int = 0  # the frame of that episode where generation began
     real_frames: int = 0  # how many frames of it were stitched on in front
     seed: int | None = None
-    model: str | None = None
-    idm: str | None = None
-    layout: int | None = None  # the sandbox's scene
+    model: str | None = None  # the id of the world model that made its video
+    idm: str | None = None  # the id of the IDM that labelled it
+    # The number from which a simulator builds the scene again, if it recorded this episode or the continued one.
+    scene: int | None = field(default=None, metadata={"alias": "layout"})
     repeat_of: int | None = None  # an earlier episode of the same dataset, of which this is a copy
     episode_id: str | None = None  # the fingerprint of the continued episode, which a selection or a mix keeps
     entry: int | None = None  # its place among the entries of its run or batch file
@@ -44,6 +47,8 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Episode:
+    """One demonstration of T frames: its instruction, state, actions, and a video for each camera key."""
+
     task: str
     state: Floats  # [T, state dimensions]
     action: Floats  # [T, action dimensions]
@@ -61,11 +66,13 @@ class Episode:
         return self.frame_tasks or [self.task] * len(self)
 
     def views(self, numbers: Sequence[int] | None = None) -> Views:
+        """Decode the frames with these rising numbers, or all frames, from every camera."""
         return {camera: video.read(numbers) for camera, video in self.videos.items()}
 
 
-def in_parts(videos: Mapping[str, Video], most: int = 64) -> Iterator[Views]:
-    """An episode's frames a few dozen at a time, which bounds memory at any length."""
+def in_parts(videos: Mapping[str, Video], max_frames: int = 64) -> Iterator[Views]:
+    """Decode an episode's videos `max_frames` at a time, so that an episode of any length fits in memory."""
     length = len(next(iter(videos.values())))
-    for start in range(0, length, most):
-        yield {camera: video.read(range(start, min(start + most, length))) for camera, video in videos.items()}
+    for start in range(0, length, max_frames):
+        numbers = range(start, min(start + max_frames, length))
+        yield {camera: video.read(numbers) for camera, video in videos.items()}

@@ -1,4 +1,4 @@
-"""What a dataset's arrays mean. Weights record the schema they learned, and refuse any other."""
+"""What a dataset's arrays mean. Weights record the schema that they were trained on, and refuse any other."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,14 +9,17 @@ import numpy as np
 from reelkit.episode import Floats
 from reelkit.errors import InputError
 
-# The sandbox shares its schema with real robots, so its weights go by this robot type as well.
-SANDBOX_ROBOT = "dreamreel_sandbox"
+BINARY_VALUES = (-1, 1), (0, 1)  # a dimension that takes only one of these pairs is binary
+RANGE_TOLERANCE = 0.25  # of the wider range: how far the narrower one may reach outside it
+MAX_LISTED_DIFFERENCES = 6
 
 Kind = Literal["continuous", "binary", "constant"]
 
 
 @dataclass(frozen=True)
 class Dimension:
+    """One column of the state or the action, with the lowest and highest value that it takes in a dataset."""
+
     name: str | None
     kind: Kind
     low: float
@@ -25,80 +28,105 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Camera:
+    """A camera's key in a dataset, such as `observation.images.wrist`, and its image size in pixels."""
+
     key: str
     height: int
     width: int
 
     @property
     def name(self) -> str:
+        """The last part of the key, such as `wrist`."""
         return self.key.rpartition(".")[2]
 
 
 @dataclass(frozen=True)
 class Schema:
+    """A dataset's frame rate, robot type, cameras, and state and action dimensions."""
+
     fps: float
-    robot: str | None
+    robot: str | None  # LeRobot's `robot_type`
     cameras: tuple[Camera, ...]
     state: tuple[Dimension, ...]
     action: tuple[Dimension, ...]
 
-    def differences(self, other: "Schema", here: str, there: str) -> list[str]:
-        """Each way in which `other` means something else, in words. `here` and `there` name the two sides."""
+    def differences(self, other: "Schema", name: str, other_name: str) -> list[str]:
+        """Return one line for each difference in rate, cameras or dimensions. The names say which side is which."""
         return [
-            f"{what}: {mine} in {here}, {theirs} in {there}"
-            for what, mine, theirs in self._aspects(other)
-            if mine != theirs
+            f"{aspect}: {value} in {name}, {other_value} in {other_name}"
+            for aspect, value, other_value in self._aspects(other)
+            if value != other_value
         ]
 
-    def require(self, other: "Schema", weights: str, dataset: str, remedy: str) -> None:
-        """Refuse a dataset that weights trained on this schema would get wrong."""
-        found = self.differences(other, "training", "the dataset")
-        if self.robot == SANDBOX_ROBOT != other.robot:
-            found.insert(0, f"robot: the sandbox's Panda in training, {other.robot or 'unnamed'} in the dataset")
-        if found:
-            raise InputError("\n  ".join([f"{weights} was trained for other data than {dataset}", *found[:6], remedy]))
+    def require(self, other: "Schema", weights: str, dataset: str, remedy: str, same_robot: bool = False) -> None:
+        """Raise InputError if weights that were trained on this schema would misread a dataset that has `other`.
+
+        The robot type is free text, and datasets of one robot spell it differently or leave it out. So it is compared
+        only with `same_robot`, which is for weights whose robot type is known to be exact.
+        """
+        differences = self.differences(other, "training", "the dataset")
+        if same_robot and self.robot != other.robot:
+            differences.insert(0, f"robot: {self.robot} in training, {other.robot or 'unnamed'} in the dataset")
+        if differences:
+            headline = f"{weights} was trained for other data than {dataset}"
+            raise InputError("\n  ".join([headline, *differences[:MAX_LISTED_DIFFERENCES], remedy]))
 
     def _aspects(self, other: "Schema") -> Iterator[tuple[str, str, str]]:
+        """Yield what must agree, as (aspect, its value here, its value in `other`)."""
         yield "rate", f"{self.fps:g} fps", f"{other.fps:g} fps"
-        yield "cameras", _listed(self.cameras), _listed(other.cameras)
-        for vector, mine, theirs in ("state", self.state, other.state), ("action", self.action, other.action):
-            if len(mine) != len(theirs):
-                yield vector, f"{len(mine)} wide", f"{len(theirs)} wide"
-                continue
-            for index, (a, b) in enumerate(zip(mine, theirs, strict=True)):
-                what = f"{vector} dimension {index}"
-                if a.name is not None and b.name is not None:
-                    yield what, f'"{a.name}"', f'"{b.name}"'
-                elif not _ranges_agree(a, b):
-                    yield f"{what} (unnamed)", f"{a.low:.3g} to {a.high:.3g}", f"{b.low:.3g} to {b.high:.3g}"
+        yield "cameras", _describe_cameras(self.cameras), _describe_cameras(other.cameras)
+        yield from _vector_aspects("state", self.state, other.state)
+        yield from _vector_aspects("action", self.action, other.action)
 
 
-def _listed(cameras: Sequence[Camera]) -> str:
+def _vector_aspects(
+    vector: str, first: Sequence[Dimension], second: Sequence[Dimension]
+) -> Iterator[tuple[str, str, str]]:
+    """Compare dimensions by name where both have one, and otherwise by range."""
+    if len(first) != len(second):
+        yield vector, f"{len(first)} wide", f"{len(second)} wide"
+        return
+    for index, (a, b) in enumerate(zip(first, second, strict=True)):
+        aspect = f"{vector} dimension {index}"
+        if a.name is not None and b.name is not None:
+            yield aspect, f'"{a.name}"', f'"{b.name}"'
+        elif not _ranges_agree(a, b):
+            yield f"{aspect} (unnamed)", f"{a.low:.3g} to {a.high:.3g}", f"{b.low:.3g} to {b.high:.3g}"
+
+
+def _describe_cameras(cameras: Sequence[Camera]) -> str:
     return ", ".join(sorted(f"{camera.key} {camera.width}x{camera.height}" for camera in cameras)) or "none"
 
 
 def _ranges_agree(a: Dimension, b: Dimension) -> bool:
-    """One range lies within the other, give or take a quarter: a few episodes cover less than many."""
-    narrow, wide = sorted([a, b], key=lambda d: d.high - d.low)
-    slack = (wide.high - wide.low) / 4 + 1e-6
+    """Tell whether one range lies within the other, with some tolerance. A few episodes cover less than many."""
+    narrow, wide = sorted([a, b], key=lambda dimension: dimension.high - dimension.low)
+    slack = (wide.high - wide.low) * RANGE_TOLERANCE + 1e-6
     return wide.low - slack <= narrow.low and narrow.high <= wide.high + slack
 
 
 def dimensions(values: Floats, names: Sequence[str] | None) -> tuple[Dimension, ...]:
-    """What each column of [rows, D] is, judged from its finite values."""
-    found = []
-    for index, column in enumerate(values.T):
-        finite = column[np.isfinite(column)]
-        low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
-        binary = (low, high) in ((-1, 1), (0, 1)) and bool(((finite == low) | (finite == high)).all())
-        kind: Kind = "constant" if low == high else "binary" if binary else "continuous"
-        found.append(Dimension(names[index] if names else None, kind, low, high))
-    return tuple(found)
+    """Describe each column of `values`, [rows, dimensions], from its finite entries."""
+    return tuple(_dimension(column, names[index] if names else None) for index, column in enumerate(values.T))
+
+
+def _dimension(column: Floats, name: str | None) -> Dimension:
+    finite = column[np.isfinite(column)]
+    if not len(finite):
+        return Dimension(name, "constant", 0.0, 0.0)
+    low = float(finite.min())
+    high = float(finite.max())
+    if low == high:
+        return Dimension(name, "constant", low, high)
+    is_binary = (low, high) in BINARY_VALUES and ((finite == low) | (finite == high)).all()
+    return Dimension(name, "binary" if is_binary else "continuous", low, high)
 
 
 def of_kind(vector: Sequence[Dimension], *kinds: Kind) -> list[int]:
+    """Return the indices of the dimensions that are of one of these kinds."""
     return [index for index, dimension in enumerate(vector) if dimension.kind in kinds]
 
 
 def names_of(vector: Sequence[Dimension]) -> list[str]:
+    """Return each dimension's name, or its index where it has none."""
     return [dimension.name or str(index) for index, dimension in enumerate(vector)]

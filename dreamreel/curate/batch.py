@@ -79,7 +79,7 @@ def origin_in(real: Dataset, episode: int | None, start_frame: int, seed: int | 
     if episode is None:
         return origin
     source = (real.whole or real).episode(episode)
-    return replace(origin, layout=source.origin.layout, episode_id=fingerprint(source))
+    return replace(origin, scene=source.origin.scene, episode_id=fingerprint(source))
 
 
 def with_origins(dataset: Dataset, real: Dataset, batch: str | Path | None) -> list[Episode]:

@@ -9,7 +9,7 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
 from dreamreel.curate.readme import COSMOS_NOTICE, is_built_on_cosmos, write_readme
-from dreamreel.curate.receipt import RECEIPT, Receipt, read_receipt, real_episode_digests
+from dreamreel.curate.receipt import RECEIPT, Receipt, real_episode_digests
 from dreamreel.curate.redact import redact
 from dreamreel.curate.selection import require_matching_origins, why_not_real
 from dreamreel.curate.verdict import judge_again, require_checks
@@ -22,7 +22,7 @@ from reelkit.lerobot.metadata import VERSIONS, read_provenance
 from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.migrations import is_unedited_readme_of_format_1
 from reelkit.progress import log, track
-from reelkit.serialization import from_json, parse_as, to_json
+from reelkit.serialization import load_versioned, to_json
 from reelkit.video.clips import Clip
 
 README = "README.md"
@@ -173,7 +173,7 @@ def _earlier_receipt(repository: _Repository) -> Receipt:
     """Return the last push's receipt, provided that a push of ours left every file of the repository as it is."""
     receipt = Receipt(real_episodes=[])
     if RECEIPT in repository.files:
-        receipt = read_receipt(repository.read(RECEIPT), f"{RECEIPT} in {repository.id}")
+        receipt = load_versioned(Receipt, repository.read(RECEIPT), f"{RECEIPT} in {repository.id}")
     for path, size in repository.files.items():
         if path not in _NOT_DATA and not receipt.covers(path, size):
             raise InputError(
@@ -188,8 +188,7 @@ def _earlier_receipt(repository: _Repository) -> Receipt:
 def _unrecorded_real_episodes(repository: _Repository) -> list[str]:
     """Return the digests that a receipt of the first release lacks, from the repository's own data."""
     if PROVENANCE in repository.files:
-        where = f"{PROVENANCE} in {repository.id}"
-        provenance = parse_as(Provenance, from_json(repository.read(PROVENANCE), where), where)
+        provenance = load_versioned(Provenance, repository.read(PROVENANCE), f"{PROVENANCE} in {repository.id}")
         if provenance.origins and all(map(why_not_real, provenance.origins)):
             return []
     log.info(f"downloading {repository.id} once, to learn which real episodes it holds")

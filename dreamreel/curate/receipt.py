@@ -9,7 +9,6 @@ from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.reader import Dataset, fingerprint
 from reelkit.parallel import prefetch_map
 from reelkit.progress import track
-from reelkit.serialization import from_json, parse_as, require_format
 from reelkit.video.muxer import pack
 
 RECEIPT = "meta/pushed.json"
@@ -28,12 +27,6 @@ class Receipt:
     def covers(self, path: str, size: int) -> bool:
         """Tell whether a push of ours left this file."""
         return size in (self.files.get(path), self.pending.get(path))
-
-
-def read_receipt(data: bytes, where: str) -> Receipt:
-    plain = from_json(data, where)
-    require_format(plain.get("format") if isinstance(plain, dict) else None, Receipt.format, where)
-    return parse_as(Receipt, plain, where)
 
 
 def real_episode_digests(dataset: Dataset) -> list[str]:

@@ -7,6 +7,9 @@ from pathlib import Path
 from reelkit.progress import log
 from reelkit.storage.cache import cache_folder
 
+# The robot type of sandbox datasets. Real robots have the same schema, so weights that were trained on this robot type
+# are used only for datasets that have it too.
+ROBOT = "dreamreel_sandbox"
 WEIGHTS = Path(__file__).parent / "weights"
 SCENE_VERSION = 1  # raise it when the scene or the expert changes, so that cached recordings are made again
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from joblib import Parallel, delayed
 
+from dreamreel.sandbox import ROBOT
 from dreamreel.sandbox.expert import Expert
 from dreamreel.sandbox.scene import CAMERAS, Scene
 from dreamreel.sandbox.simulator import FPS, SIZE, Simulator
@@ -14,7 +15,7 @@ from reelkit.errors import InputError
 from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.writer import write_dataset
 from reelkit.progress import track
-from reelkit.schema import SANDBOX_ROBOT, Camera
+from reelkit.schema import Camera
 from reelkit.storage.locations import open_store
 from reelkit.video.clips import Clip
 from reelkit.video.encoding import Encoding, encode
@@ -22,7 +23,7 @@ from reelkit.video.encoding import Encoding, encode
 ENCODING = Encoding(crf=14)
 TEMPLATE = DatasetSpec.new(
     FPS,
-    SANDBOX_ROBOT,
+    ROBOT,
     [Camera(f"observation.images.{name}", SIZE, SIZE) for name in CAMERAS],
     state=[*(f"joint_{n}" for n in range(7)), "gripper_qpos", *(f"pad_{n}" for n in range(8))],
     action=["dx", "dy", "dz", "drx", "dry", "drz", "gripper"],
@@ -42,7 +43,7 @@ def demonstrate(layout: int) -> Episode:
         camera.key: Clip.of(encode(frames, FPS, ENCODING), len(frames))
         for camera, frames in zip(TEMPLATE.cameras, np.stack(pictures, axis=1), strict=True)
     }
-    return Episode(simulator.layout.task, np.stack(states), np.stack(actions), videos, Origin(layout=layout))
+    return Episode(simulator.layout.task, np.stack(states), np.stack(actions), videos, Origin(scene=layout))
 
 
 def demonstrations(episodes: int, seed: int) -> Iterator[Episode]:

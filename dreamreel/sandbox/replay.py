@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import islice
 
+from dreamreel.sandbox import ROBOT
 from dreamreel.sandbox.expert import Expert
 from dreamreel.sandbox.scene import Scene
 from dreamreel.sandbox.simulator import Simulator
@@ -10,7 +11,6 @@ from reelkit.episode import Floats, Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset
 from reelkit.progress import track
-from reelkit.schema import SANDBOX_ROBOT
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,10 @@ class Replayed:
 
 def succeeds(actions: Floats, origin: Origin) -> bool:
     """Whether the task is solved once the last action has been played."""
-    assert origin.layout is not None
-    simulator = Simulator(Scene.numbered(origin.layout))
+    assert origin.scene is not None
+    simulator = Simulator(Scene.numbered(origin.scene))
     # The expert does again what it did in the real episode, up to where these actions take over.
-    for action in islice(Expert(simulator, origin.layout), origin.start_frame - origin.real_frames):
+    for action in islice(Expert(simulator, origin.scene), origin.start_frame - origin.real_frames):
         simulator.step(action)
     for action in actions:
         simulator.step(action)
@@ -33,7 +33,7 @@ def succeeds(actions: Floats, origin: Origin) -> bool:
 
 
 def replay(dataset: Dataset) -> Replayed:
-    if dataset.template.robot != SANDBOX_ROBOT or any(episode.origin.layout is None for episode in dataset.episodes):
+    if dataset.template.robot != ROBOT or any(episode.origin.scene is None for episode in dataset.episodes):
         raise InputError(
             f"{dataset.location} does not say which sandbox scenes it came from\n"
             "  replay takes a dataset from `dreamreel sandbox record`, or one that dreamreel made from such a dataset"

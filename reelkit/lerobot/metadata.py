@@ -6,7 +6,7 @@ from typing import Any
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import INFO, PROVENANCE, UNFINISHED, Provenance
 from reelkit.lerobot.tables import read_bytes, read_lines, read_table
-from reelkit.serialization import from_json, parse_as, require_format
+from reelkit.serialization import from_json, load_versioned, parse_as
 from reelkit.storage.store import Store
 
 VERSIONS = "v2.0", "v2.1", "v3.0"
@@ -74,9 +74,7 @@ def read_info(store: Store, keys: dict[str, int]) -> Info:
 def read_provenance(store: Store, keys: dict[str, int]) -> Provenance:
     if PROVENANCE not in keys:
         return Provenance()
-    plain = from_json(read_bytes(store, PROVENANCE), store.where(PROVENANCE))
-    require_format(plain.get("format"), Provenance.format, store.where(PROVENANCE))
-    return parse_as(Provenance, plain, store.where(PROVENANCE))
+    return load_versioned(Provenance, read_bytes(store, PROVENANCE), store.where(PROVENANCE))
 
 
 def read_tasks(store: Store, info: Info, faults: list[str]) -> dict[int, str]:

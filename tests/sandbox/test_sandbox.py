@@ -32,7 +32,7 @@ def test_replay_tells_right_actions_from_nearly_right_ones(real, cli):
 
 def test_action_t_leads_from_frame_t_to_the_next(real):
     episode = find_dataset(real).episodes[0]
-    simulator = Simulator(Scene.numbered(episode.origin.layout))
+    simulator = Simulator(Scene.numbered(episode.origin.scene))
     for action in episode.action[:20]:
         simulator.step(action)
     assert np.array_equal(simulator.state, episode.state[20])
