@@ -1,4 +1,4 @@
-"""The store over S3 and its likes. Credentials and the endpoint come from each machine's own AWS settings."""
+"""The store over S3 and compatible servers. Credentials and the endpoint come from each machine's own AWS settings."""
 
 import atexit
 import io
@@ -6,21 +6,20 @@ import posixpath
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from filelock import FileLock
 
 from reelkit.errors import InputError
 from reelkit.hashing import digest
-from reelkit.parallel import prefetch_map
 from reelkit.storage.cache import cache_folder, temporary_folder
 from reelkit.storage.s3_client import CHECK_SETTINGS, Client, RefusedError, shared_client
+from reelkit.storage.s3_download import RetryingReader, download
 from reelkit.storage.store import PARTIAL, Store, StoreError
 
 MAX_PUT_BYTES = 2**30  # anything larger goes in parts: one PUT holds at most 5 GB
-PART_BYTES = 2**24
 DOWNLOAD_THREADS = 8
 
 _copies = ExitStack()
@@ -39,6 +38,8 @@ def remove_copies() -> None:
 
 
 class Bucket(Store):
+    """A store whose keys are the objects under `s3://bucket/prefix`."""
+
     def __init__(self, client: Client, location: str) -> None:
         self.client = client
         self.location = location.rstrip("/")
@@ -48,6 +49,7 @@ class Bucket(Store):
 
     @classmethod
     def open(cls, location: str) -> "Bucket":
+        """Return the store at an `s3://` location. Raises InputError if its bucket cannot be listed."""
         if "@" in location.split("/")[2]:
             raise InputError("an s3:// location cannot hold credentials: set AWS_ACCESS_KEY_ID and its secret instead")
         store = cls(shared_client(), location)
@@ -69,17 +71,17 @@ class Bucket(Store):
         return {"Bucket": self.bucket, "Key": self.prefix + key}
 
     def _first_key(self, start: str) -> str | None:
-        """The first key that begins with `start`."""
+        """Return the first key that begins with `start`, if there is one."""
         options = {"Bucket": self.bucket, "Prefix": self.prefix + start, "MaxKeys": 1}
         page = self.client.call(lambda s3: s3.list_objects_v2(**options), self.where(start))
         return next((item["Key"].removeprefix(self.prefix) for item in page.get("Contents", ())), None)
 
     def _get(self, key: str, **options: str) -> dict[str, Any]:
-        """The answer to a GET, with its body read."""
+        """Return the response to a GET, with its body as bytes. A body that breaks off is requested again."""
 
         def get(s3: Any) -> dict[str, Any]:
-            answer = s3.get_object(**self._object(key), **options)
-            return {**answer, "Body": answer["Body"].read()}
+            response = s3.get_object(**self._object(key), **options)
+            return {**response, "Body": response["Body"].read()}
 
         try:
             return self.client.call(get, self.where(key))
@@ -97,15 +99,15 @@ class Bucket(Store):
         return bytes(self._get(key, Range=f"bytes={start}-{start + max_bytes - 1}")["Body"])
 
     def _size_and_etag(self, key: str) -> tuple[int, str]:
-        """From a GET of one byte, because the answer to a HEAD has no body that could name an error."""
+        """Return both from a GET of one byte, because the response to a HEAD has no body that could name an error."""
         try:
-            answer = self._get(key, Range="bytes=0-0")
+            response = self._get(key, Range="bytes=0-0")
         except RefusedError as error:
             if error.status != 416:
                 raise
             return 0, ""  # an empty object has no first byte
-        size = answer["ContentRange"].rpartition("/")[2] if "ContentRange" in answer else answer["ContentLength"]
-        return int(size), answer["ETag"]
+        size = response["ContentRange"].rpartition("/")[2] if "ContentRange" in response else response["ContentLength"]
+        return int(size), response["ETag"]
 
     def size(self, key: str) -> int:
         return self._size_and_etag(key)[0]
@@ -151,37 +153,44 @@ class Bucket(Store):
         return {key: listed.get(self.prefix + key) for key in keys}
 
     def path(self, key: str) -> Path:
-        def download(s3: Any) -> None:
-            with _replacing(local, PARTIAL + uuid.uuid4().hex) as file:
-                file.writelines(s3.get_object(**self._object(key))["Body"].iter_chunks(PART_BYTES))
-
         if key not in self._fetched or not self._fetched[key].exists():
             with self._copying(key, "TMPDIR"):
                 local = self._local(_copies_folder(), key)
-                self.client.call(download, self.where(key))
+                # One thread, because callers fetch many files side by side.
+                self._download(key, local, local.with_name(PARTIAL + uuid.uuid4().hex), threads=1)
             self._fetched[key] = local
         return self._fetched[key]
 
     def cached(self, key: str) -> Path:
         size, etag = self._size_and_etag(key)
-
-        def part(start: int) -> bytes:
-            return bytes(self._get(key, Range=f"bytes={start}-{start + PART_BYTES - 1}", IfMatch=etag)["Body"])
-
         with self._copying(key, "XDG_CACHE_HOME"):
             local = self._local(cache_folder() / "weights", key)
-            fetched_etag = local.with_name(f".{local.name}.etag")
+            etag_file = local.with_name(f".{local.name}.etag")
             with FileLock(local.with_name(f".{local.name}.lock")):  # the machine's other workers wait here
                 is_whole = local.exists() and local.stat().st_size == size
-                if not (is_whole and fetched_etag.exists() and fetched_etag.read_text() == etag):
-                    fetched_etag.unlink(missing_ok=True)
-                    with _replacing(local, PARTIAL + local.name) as file:
-                        file.writelines(prefetch_map(part, range(0, size, PART_BYTES), DOWNLOAD_THREADS))
-                    fetched_etag.write_text(etag)
+                is_current = etag_file.exists() and etag_file.read_text() == etag
+                if not (is_whole and is_current):
+                    etag_file.unlink(missing_ok=True)
+                    staged = local.with_name(PARTIAL + local.name)  # a fixed name: killed downloads do not pile up
+                    self._download(key, local, staged, DOWNLOAD_THREADS, etag)
+                    etag_file.write_text(etag)
         return local
 
+    def _download(self, key: str, local: Path, staged: Path, threads: int, etag: str = "") -> None:
+        """Download an object to `local`. It must not change meanwhile, and must have `etag` if that is given."""
+        conditions = {"IfMatch": etag} if etag else {}
+        reader = RetryingReader(self.client.boto.meta, partial(self._get, key, **conditions))
+        try:
+            download(reader, self.bucket, self.prefix + key, local, staged, threads)
+        except RefusedError as error:
+            if error.status != 412:
+                raise
+            raise StoreError(
+                f"{self.where(key)} changed while it was being downloaded\n  run the same command again"
+            ) from None
+
     def _local(self, root: Path, key: str) -> Path:
-        """Where a copy goes under `root`. Keys of one folder stay side by side."""
+        """Return where a copy goes under `root`. Keys of one folder stay side by side."""
         if ".." in Path(key).parts or Path(key).is_absolute():
             raise InputError(f"{self.where(key)} points outside {self.location}")
         local = root / digest(self.client.boto.meta.endpoint_url, self.location) / key
@@ -190,6 +199,7 @@ class Bucket(Store):
 
     @contextmanager
     def _copying(self, key: str, variable: str) -> Iterator[None]:
+        """Explain a full or unwritable disk. `variable` is the environment variable that chooses the folder."""
         try:
             yield
         except FileNotFoundError:
@@ -202,15 +212,3 @@ class Bucket(Store):
 
     def child(self, folder: str) -> "Bucket":
         return Bucket(self.client, self.where(folder))
-
-
-@contextmanager
-def _replacing(path: Path, staged_name: str) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole."""
-    staged = path.with_name(staged_name)
-    try:
-        with staged.open("wb") as file:
-            yield file
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)

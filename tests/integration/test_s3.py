@@ -134,6 +134,45 @@ def test_a_large_object_goes_in_parts(store, proxy, monkeypatch):
     assert any("partNumber=2" in request for request in proxy.seen) and store.cached("large").read_bytes() == data
 
 
+@pytest.mark.parametrize("method", ["path", "cached"])
+def test_a_fault_in_one_part_does_not_fetch_the_others_again(store, proxy, monkeypatch, method):
+    monkeypatch.setattr("reelkit.storage.s3_download.PART_BYTES", 2)
+    ranges = []
+
+    def fail_last_part_once(request):
+        ranges.append(request.headers["Range"])
+        return refusal(503) if ranges[-1] == "bytes=4-" and ranges.count("bytes=4-") == 1 else None
+
+    proxy.fault = fail_last_part_once
+    assert getattr(store, method)("key").read_bytes() == b"value"
+    assert [ranges.count(part) for part in ("bytes=0-1", "bytes=2-3", "bytes=4-")] == [1, 1, 2]
+
+
+@pytest.mark.parametrize(("method", "after"), [("path", "bytes=0-1"), ("cached", "bytes=0-1"), ("cached", "bytes=0-0")])
+def test_an_object_that_changes_during_its_download_is_refused(store, proxy, monkeypatch, method, after):
+    monkeypatch.setattr("reelkit.storage.s3_download.PART_BYTES", 2)
+
+    def replace_object(request):
+        if request.headers["Range"] == after:
+            answer = request.forward()
+            proxy.fault = lambda request: None
+            store.write("key", b"other")
+            return answer
+
+    proxy.fault = replace_object
+    with pytest.raises(StoreError, match="changed while it was being downloaded"):
+        getattr(store, method)("key")
+    assert getattr(store, method)("key").read_bytes() == b"other"
+
+
+@pytest.mark.parametrize("method", ["path", "cached"])
+def test_an_empty_object_downloads_and_a_missing_one_is_named(store, method):
+    store.write("empty", b"")
+    assert getattr(store, method)("empty").read_bytes() == b""
+    with pytest.raises(FileNotFoundError, match="missing"):
+        getattr(store, method)("missing")
+
+
 def test_a_start_picture_costs_a_few_requests_and_no_new_client(real, store, proxy, tmp_path, monkeypatch):
     episode = open_dataset(real).episodes[0]
     picture = encode_image(find_card("sandbox").tiling.join(episode.views([0]))[0])
