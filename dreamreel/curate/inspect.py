@@ -11,10 +11,9 @@ from dreamreel.curate.selection import format_numbers
 from dreamreel.locations import find_dataset
 from reelkit.episode import Episode, in_parts
 from reelkit.errors import InputError
-from reelkit.lerobot.layout import ACTION, STATE
+from reelkit.lerobot.layout import ACTION, LEROBOT_TOLERANCE_SECONDS, STATE
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.tables import read_bytes, to_numpy
-from reelkit.lerobot.video_reader import LEROBOT_TOLERANCE
 from reelkit.parallel import prefetch_map
 from reelkit.progress import track
 from reelkit.schema import Schema, names_of, of_kind
@@ -127,7 +126,7 @@ def _row_faults(dataset: Dataset) -> Iterator[str]:
             "episode_index": number,
         }
         for key in right.keys() & episode.extras.keys():
-            if np.abs(to_numpy(episode.extras[key]).ravel() - right[key]).max() > LEROBOT_TOLERANCE:
+            if np.abs(to_numpy(episode.extras[key]).ravel() - right[key]).max() > LEROBOT_TOLERANCE_SECONDS:
                 wrong.setdefault(key, []).append(number)
     for key, numbers in sorted(wrong.items()):
         yield f"{key} does not follow from the row's place in {len(numbers)} episodes, the first being {numbers[0]}"

@@ -38,7 +38,7 @@ class Claim:
         self._key = HEARTBEAT + uuid.uuid4().hex
         self._can_create = True
         self._released = Event()
-        self._heart = Thread(target=self._beat, daemon=True)
+        self._heartbeat_thread = Thread(target=self._write_heartbeats, daemon=True)
 
     def __enter__(self) -> Self:
         while True:
@@ -51,13 +51,13 @@ class Claim:
         if self.store.exists(INFO):
             self.store.delete(self._key)
             self.store.delete(UNFINISHED)
-            raise self._taken("has just written a dataset to")
-        self._heart.start()
+            raise self._busy_error("has just written a dataset to")
+        self._heartbeat_thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._released.set()
-        self._heart.join()
+        self._heartbeat_thread.join()
         with suppress(StoreError):  # a file that stays only makes the next writer wait
             self.store.delete(self._key)
 
@@ -75,7 +75,7 @@ class Claim:
         if self._can_create:
             try:
                 if self.store.create(key, data) != data:
-                    raise self._lost()
+                    raise self._conflict_error()
                 return
             except StoreError:  # exFAT has no hard links, and some buckets have no conditional writes
                 self._can_create = False
@@ -87,9 +87,9 @@ class Claim:
 
     def _require_held(self) -> None:
         if self._heartbeats() != {self._key} or self.store.exists(INFO):
-            raise self._lost()
+            raise self._conflict_error()
 
-    def _beat(self) -> None:
+    def _write_heartbeats(self) -> None:
         for beat in count(1):
             if self._released.wait(HEARTBEAT_SECONDS):
                 return
@@ -106,14 +106,14 @@ class Claim:
             deadline = time.monotonic() + MAX_SILENCE_SECONDS
             while (beat := self.store.get(key)) is not None and time.monotonic() < deadline:
                 if beat != first_beat:
-                    raise self._taken("is writing to")
+                    raise self._busy_error("is writing to")
                 time.sleep(HEARTBEAT_SECONDS / 2)
             self.store.delete(key)
 
-    def _taken(self, doing: str) -> InputError:
+    def _busy_error(self, doing: str) -> InputError:
         return InputError(f"another command {doing} {self.location}\n  nothing was changed: choose a new location")
 
-    def _lost(self) -> WorkError:
+    def _conflict_error(self) -> WorkError:
         return WorkError(
             f"another command wrote to {self.location} at the same time, so this one stopped\n"
             "  run it again with a new location"

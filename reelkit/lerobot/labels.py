@@ -8,10 +8,12 @@ from reelkit.schema import of_kind
 
 
 def require_labels(dataset: Dataset) -> None:
-    """Refuse a dataset whose state and action say nothing, or cannot be trusted."""
+    """Raise InputError if the state or the action is missing, never varies, or holds NaN or infinity."""
     for name, vector in ("state", dataset.schema.state), ("action", dataset.schema.action):
         for number, episode in zip(dataset.numbers, dataset.episodes, strict=True):
-            for frame, dimension in np.argwhere(~np.isfinite(getattr(episode, name))):
+            not_finite = np.argwhere(~np.isfinite(getattr(episode, name)))
+            if len(not_finite):
+                frame, dimension = not_finite[0]
                 raise InputError(
                     f"{dataset.location} has NaN or infinity in its {name}: episode {number}, frame {frame}, "
                     f"dimension {dimension}\n  repair or remove that episode"

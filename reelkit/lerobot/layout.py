@@ -1,4 +1,4 @@
-"""The names and declarations of the format, which the reader and the writers share."""
+"""The file names, column names and feature declarations of the LeRobot format."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,9 @@ from reelkit.episode import Origin
 from reelkit.schema import Camera
 from reelkit.video.encoding import Encoding
 
-STATE, ACTION = "observation.state", "action"
+STATE = "observation.state"
+ACTION = "action"
+# The columns that say where a row belongs, with their types.
 BOOKKEEPING = {
     "timestamp": "float32",
     "frame_index": "int64",
@@ -23,14 +25,16 @@ UNFINISHED = "meta/unfinished"
 HEARTBEAT = "meta/writer-"  # followed by the token of a command that is writing
 V30_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 V21_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
-FILES_PER_FOLDER, VIDEO_FILE_MB = 1000, 200
+FILES_PER_FOLDER = 1000
+VIDEO_FILE_MB = 200
+LEROBOT_TOLERANCE_SECONDS = 1e-4  # lerobot refuses a frame that is further than this from its row's time
 
-Feature = dict[str, Any]
+Feature = dict[str, Any]  # one entry of `features` in info.json: the dtype, shape and names of a column or camera
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """What we know of a dataset that the format has no place for."""
+    """The contents of `meta/dreamreel.json`: the audit and the origins, for which LeRobot has no place."""
 
     format: int = 1
     audit: dict[str, Any] | None = None
@@ -57,6 +61,7 @@ class DatasetSpec:
         action: Sequence[str],
         encoding: Encoding,
     ) -> "DatasetSpec":
+        """Describe a dataset with these cameras, and with state and action dimensions of these names."""
         features = {camera.key: camera_feature(camera, fps, encoding) for camera in cameras}
         for key, names in (STATE, state), (ACTION, action):
             features[key] = {"dtype": "float32", "shape": [len(names)], "names": list(names)}
@@ -64,16 +69,21 @@ class DatasetSpec:
 
     @property
     def cameras(self) -> tuple[Camera, ...]:
-        return tuple(Camera(key, *image_size(f)) for key, f in self.features.items() if is_camera(f))
+        """The cameras, in the order in which they are declared."""
+        return tuple(Camera(key, *image_size(feature)) for key, feature in self.features.items() if is_camera(feature))
 
     @property
     def extras(self) -> list[str]:
+        """The columns other than the state, the action, the cameras and the bookkeeping."""
         known = STATE, ACTION, *BOOKKEEPING
         return [key for key, feature in self.features.items() if key not in known and not is_camera(feature)]
 
     def encoding(self, camera: str) -> Encoding:
-        info, default = self.features[camera]["info"], Encoding()
-        crf, preset = info.get("video.crf"), info.get("video.preset")
+        """Return the encoder settings that a camera declares, with our defaults for those that it does not."""
+        default = Encoding()
+        info = self.features[camera]["info"]
+        crf = info.get("video.crf")
+        preset = info.get("video.preset")
         return Encoding(
             codec=info["video.codec"],
             crf=default.crf if crf is None else int(crf),
@@ -83,32 +93,38 @@ class DatasetSpec:
         )
 
     def keeping(self, extras: Collection[str]) -> "DatasetSpec":
-        """Without the other extra columns: data that is missing is absent, never zeros."""
+        """Return this spec with only these extra columns. A column that has no data is left out, never zeroed."""
         dropped = set(self.extras) - set(extras)
-        return replace(self, features={key: f for key, f in self.features.items() if key not in dropped})
+        features = {key: feature for key, feature in self.features.items() if key not in dropped}
+        return replace(self, features=features)
 
 
-def place(number: int) -> dict[str, int]:
-    """Where v3.0 keeps the nth file of a kind."""
+def file_indices(number: int) -> dict[str, int]:
+    """Return the `chunk_index` (a folder) and `file_index` under which v3.0 keeps the nth data or video file."""
     folder, file = divmod(number, FILES_PER_FOLDER)
     return {"chunk_index": folder, "file_index": file}
 
 
 def is_camera(feature: Mapping[str, Any]) -> bool:
+    """Tell whether a feature holds frames, as video files or as images in the rows."""
     return feature["dtype"] in ("video", "image")
 
 
 def image_size(feature: Mapping[str, Any]) -> tuple[int, int]:
+    """Return a camera's declared height and width, from a shape of [H, W, C] or [C, H, W]."""
     shape = feature["shape"]
-    height, width = shape[1:] if shape[0] in (1, 3) and shape[-1] > 4 else shape[:2]
+    has_channels_first = shape[0] in (1, 3) and shape[-1] > 4
+    height, width = shape[1:] if has_channels_first else shape[:2]
     return height, width
 
 
 def bookkeeping_features() -> dict[str, Feature]:
+    """Return the declarations of the `BOOKKEEPING` columns."""
     return {key: {"dtype": dtype, "shape": [1], "names": None} for key, dtype in BOOKKEEPING.items()}
 
 
 def camera_feature(camera: Camera, fps: float, encoding: Encoding) -> Feature:
+    """Return the declaration of a camera that is stored as video."""
     return {
         "dtype": "video",
         "shape": [camera.height, camera.width, 3],
@@ -129,10 +145,15 @@ def camera_feature(camera: Camera, fps: float, encoding: Encoding) -> Feature:
 
 
 def dimension_names(feature: Mapping[str, Any], width: int) -> list[str] | None:
-    """Names come as a list, a list inside a list, `{"motors": [...]}` or `{name: position}`."""
-    names = feature.get("names")
-    if isinstance(names, dict):
-        positions = all(isinstance(value, int) for value in names.values())
-        names = sorted(names, key=names.__getitem__) if positions else list(names.values())
-    flat = [name for group in names or () for name in (group if isinstance(group, list) else [group])]
-    return [str(name) for name in flat] if len(flat) == width else None
+    """Return the names of a column's dimensions, or None unless it declares exactly `width` of them.
+
+    Datasets declare them as a list, a list inside a list, `{"motors": [...]}` or `{name: position}`.
+    """
+    declared = feature.get("names") or []
+    if isinstance(declared, dict):
+        holds_positions = all(isinstance(value, int) for value in declared.values())
+        declared = sorted(declared, key=declared.__getitem__) if holds_positions else list(declared.values())
+    names = []
+    for item in declared:
+        names += item if isinstance(item, list) else [item]
+    return [str(name) for name in names] if len(names) == width else None

@@ -42,7 +42,7 @@ def state_splits(splits: Splits) -> dict[str, str]:
 
 
 def held_out(splits: Splits, numbers: Sequence[int]) -> dict[int, str]:
-    """Return why each episode that is not for training is held out. One in `train` and in another split is."""
+    """Return why each episode that is not for training is held out, even if `train` lists it as well."""
     training = set(splits.get(TRAIN, ()))
     reasons = {number: "in no split" for number in numbers if number not in training}
     for name, members in splits.items():

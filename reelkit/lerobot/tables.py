@@ -15,6 +15,7 @@ from reelkit.video.clips import refuse_lfs_pointer
 
 
 def read_bytes(store: Store, key: str) -> bytes:
+    """Return one of a dataset's files. Raises InputError if it is missing or is a Git LFS pointer."""
     data = store.get(key)
     if data is None:
         raise InputError(f"{store.where(key)} is missing")
@@ -23,24 +24,25 @@ def read_bytes(store: Store, key: str) -> bytes:
 
 
 def read_lines(store: Store, key: str) -> list[dict[str, Any]]:
+    """Return the objects in a JSON Lines file. Blank lines are skipped."""
     lines = enumerate(read_bytes(store, key).splitlines(), 1)
     return [from_json(line, f"{store.where(key)}, line {number},") for number, line in lines if line.strip()]
 
 
 def read_table(store: Store, key: str, leave_out: tuple[str, ...] = ()) -> pa.Table:
-    """Without the columns that `leave_out` names, alone or before a slash."""
+    """Return a parquet file without the columns whose name, or the part before its slash, is in `leave_out`."""
     path = store.path(key)
     try:
         with pq.ParquetFile(path) as file:
-            wanted = [name for name in file.schema_arrow.names if name.partition("/")[0] not in leave_out]
-            return file.read(wanted, use_threads=False)
+            columns = [name for name in file.schema_arrow.names if name.partition("/")[0] not in leave_out]
+            return file.read(columns, use_threads=False)
     except (pa.ArrowException, OSError) as error:
-        read_bytes(store, key)
+        read_bytes(store, key)  # raises a better error for a missing file or a Git LFS pointer
         raise InputError(f"{store.where(key)} is not a whole parquet file: {error}") from None
 
 
 def to_parquet(tables: list[pa.Table]) -> bytes:
-    """One row group for each table."""
+    """Return a parquet file with one row group for each table."""
     file = io.BytesIO()
     with pq.ParquetWriter(file, tables[0].schema, compression="snappy") as writer:
         for table in tables:
@@ -49,7 +51,7 @@ def to_parquet(tables: list[pa.Table]) -> bytes:
 
 
 def to_numpy(column: Any) -> NDArray[Any]:
-    """[rows] for scalars, [rows, ...] for lists. Raises ValueError if rows differ in length."""
+    """Return an Arrow column as [rows] for scalars, or [rows, ...] for lists. Raises ValueError for ragged lists."""
     shape = [len(column)]
     values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     while hasattr(values, "value_lengths"):
@@ -62,7 +64,7 @@ def to_numpy(column: Any) -> NDArray[Any]:
 
 
 def to_arrow(values: NDArray[Any], shape: list[int]) -> pa.Array:
-    """As lerobot stores a feature of that shape: a scalar for [1], and otherwise lists."""
+    """Return [rows, ...] as lerobot stores a feature of this shape: as scalars for [1], and otherwise as lists."""
     column = pa.array(values.ravel())
     if shape == [1]:
         return column

@@ -1,4 +1,4 @@
-"""A dataset's video files."""
+"""Writing a dataset's video files."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -6,86 +6,108 @@ from dataclasses import dataclass
 
 from reelkit.episode import Video
 from reelkit.lerobot.claim import Destination
-from reelkit.lerobot.layout import FILES_PER_FOLDER, V21_VIDEO, V30_VIDEO, VIDEO_FILE_MB, DatasetSpec, place
+from reelkit.lerobot.layout import FILES_PER_FOLDER, V21_VIDEO, V30_VIDEO, VIDEO_FILE_MB, DatasetSpec, file_indices
 from reelkit.lerobot.stats import Histogram, histogram
 from reelkit.video.muxer import Mp4Muxer, Packed, pack, to_mp4
 
 VIDEO_FILE_SECONDS = 1000  # lerobot adds times in float32, which past 1,024 s is coarser than its tolerance
+# The colour statistics sample many frames of a dataset's first episodes, and fewer of each later one.
+MAX_SAMPLED_FRAMES = 16
+MIN_SAMPLED_FRAMES = 2
 
-Pointers = dict[str, float]  # to an episode's frames: its columns in meta/episodes
+Pointers = dict[str, float]  # the columns of meta/episodes that say where an episode's frames are
 
 
 @dataclass(frozen=True)
 class EncodedEpisode:
-    """One episode's cameras, ready to be copied into a file."""
+    """One episode's packets and colour histograms, by camera, ready to be copied into video files."""
 
     packed: dict[str, Packed]
     colours: dict[str, Histogram]
 
     @classmethod
     def of(cls, videos: Mapping[str, Video], template: DatasetSpec, number: int) -> "EncodedEpisode":
+        """Copy or encode the videos of a dataset's episode `number`. Raises InputError for damaged packets."""
         keys = [camera.key for camera in template.cameras]
         packed = {key: pack(videos[key], template.fps, template.encoding(key)) for key in keys}
         for video in packed.values():
             for clip in video.clips:
                 clip.check_packets()  # copying decodes nothing, and would pass damage on
-        return cls(packed, {key: histogram(videos[key], max(2, 16 // (number + 1))) for key in keys})
+        samples = max(MIN_SAMPLED_FRAMES, MAX_SAMPLED_FRAMES // (number + 1))
+        return cls(packed, {key: histogram(videos[key], samples) for key in keys})
 
 
 class V3VideoWriter:
-    """Many episodes to a file, as in v3.0. Writers that start in different folders can work side by side."""
+    """Writes many episodes to each file, as in v3.0. Writers that start in different folders can work side by side."""
 
     def __init__(self, out: Destination, fps: float, folder: int = 0) -> None:
-        self.out, self.fps, self.first = out, fps, folder * FILES_PER_FOLDER
-        self.sizes: dict[str, int] = {}  # of the files written so far
-        self._open: dict[str, Mp4Muxer] = {}
-        self._closed = Counter[str]()
+        self.out = out
+        self.fps = fps
+        self.sizes: dict[str, int] = {}  # in bytes, of the files written so far
+        self._first_file = folder * FILES_PER_FOLDER
+        self._muxers: dict[str, Mp4Muxer] = {}  # each camera's open file
+        self._files_written = Counter[str]()  # by camera
 
-    def add(self, encoded: EncodedEpisode) -> Pointers:
-        placed = {camera: self._append(camera, video) for camera, video in encoded.packed.items()}
-        return {f"videos/{camera}/{name}": value for camera, one in placed.items() for name, value in one.items()}
+    def add(self, episode: EncodedEpisode) -> Pointers:
+        """Append an episode to each camera's file, and return where its frames are."""
+        pointers: Pointers = {}
+        for camera, video in episode.packed.items():
+            for name, value in self._append(camera, video).items():
+                pointers[f"videos/{camera}/{name}"] = value
+        return pointers
 
     def finish(self) -> None:
-        for camera in list(self._open):
+        """Write the files that are still open."""
+        for camera in list(self._muxers):
             self._close(camera)
-
-    def _place(self, camera: str) -> dict[str, int]:
-        return place(self.first + self._closed[camera])
 
     def _append(self, camera: str, video: Packed) -> dict[str, float]:
-        if (file := self._open.get(camera)) and (
-            file.stream_signature != video.stream_signature
-            or file.size + sum(len(data) for data, _, _ in video.packets) > VIDEO_FILE_MB * 2**20
-            or file.frames + len(video.packets) > VIDEO_FILE_SECONDS * self.fps
-        ):
+        if camera in self._muxers and not self._can_append(self._muxers[camera], video):
             self._close(camera)
-        if camera not in self._open:
-            self._open[camera] = Mp4Muxer(video, self.fps)
-        file = self._open[camera]
-        start = file.frames
-        file.append(video)
-        return {**self._place(camera), "from_timestamp": start / self.fps, "to_timestamp": file.frames / self.fps}
+        if camera not in self._muxers:
+            self._muxers[camera] = Mp4Muxer(video, self.fps)
+        muxer = self._muxers[camera]
+        start = muxer.num_frames / self.fps
+        muxer.append(video)
+        end = muxer.num_frames / self.fps
+        return {**self._open_file_indices(camera), "from_timestamp": start, "to_timestamp": end}
+
+    def _can_append(self, muxer: Mp4Muxer, video: Packed) -> bool:
+        num_bytes = muxer.num_bytes + sum(len(packet.data) for packet in video.packets)
+        num_frames = muxer.num_frames + len(video.packets)
+        return (
+            muxer.stream_signature == video.stream_signature
+            and num_bytes <= VIDEO_FILE_MB * 2**20
+            and num_frames <= VIDEO_FILE_SECONDS * self.fps
+        )
+
+    def _open_file_indices(self, camera: str) -> dict[str, int]:
+        return file_indices(self._first_file + self._files_written[camera])
 
     def _close(self, camera: str) -> None:
-        key, data = V30_VIDEO.format(video_key=camera, **self._place(camera)), self._open.pop(camera).finish()
+        key = V30_VIDEO.format(video_key=camera, **self._open_file_indices(camera))
+        data = self._muxers.pop(camera).finish()
         self.out.write(key, data)
         self.sizes[key] = len(data)
-        self._closed[camera] += 1
+        self._files_written[camera] += 1
 
 
 class V2VideoWriter:
-    """One episode to a file, as in v2.1."""
+    """Writes one episode to each file, as in v2.1."""
 
     def __init__(self, out: Destination, fps: float) -> None:
-        self.out, self.fps, self.count = out, fps, 0
+        self.out = out
+        self.fps = fps
+        self._num_episodes = 0
 
-    def add(self, encoded: EncodedEpisode) -> Pointers:
-        folder = self.count // FILES_PER_FOLDER
-        for camera, video in encoded.packed.items():
-            key = V21_VIDEO.format(video_key=camera, episode_chunk=folder, episode_index=self.count)
+    def add(self, episode: EncodedEpisode) -> Pointers:
+        """Write an episode's files. It has no pointers, because their names follow from its number."""
+        number = self._num_episodes
+        for camera, video in episode.packed.items():
+            key = V21_VIDEO.format(video_key=camera, episode_chunk=number // FILES_PER_FOLDER, episode_index=number)
             self.out.write(key, to_mp4(video, self.fps))
-        self.count += 1
+        self._num_episodes += 1
         return {}
 
     def finish(self) -> None:
-        """Every file is whole already."""
+        """Do nothing, since `add` leaves no file open."""

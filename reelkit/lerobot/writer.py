@@ -43,21 +43,21 @@ def write_dataset(
     """Write the episodes, all for training unless `splits` says otherwise. Pass `claim` if you hold one on `out`."""
     if version not in VERSIONS:
         raise InputError(f"cannot write format {version}: {choices(version, VERSIONS)}")
-    shared = version == "v3.0"
+    is_v3 = version == "v3.0"
 
-    def prepare(numbered: tuple[int, Episode]) -> tuple[Episode, EncodedEpisode]:
+    def encode_episode(numbered: tuple[int, Episode]) -> tuple[Episode, EncodedEpisode]:
         number, episode = numbered
-        stored_already = shared and episode.origin.repeat_of is not None
-        return episode, EncodedEpisode({}, {}) if stored_already else EncodedEpisode.of(
-            episode.videos, template, number
-        )
+        if is_v3 and episode.origin.repeat_of is not None:  # it points at its original's frames
+            return episode, EncodedEpisode(packed={}, colours={})
+        return episode, EncodedEpisode.of(episode.videos, template, number)
 
     with nullcontext(claim) if claim else begin(out) as held:
         held.clear()
-        video_writer = V3VideoWriter(held, template.fps) if shared else V2VideoWriter(held, template.fps)
+        video_writer = V3VideoWriter(held, template.fps) if is_v3 else V2VideoWriter(held, template.fps)
         table_writer = TableWriter(held, template, version)
-        for episode, encoded in prefetch_map(prepare, enumerate(episodes)):
-            table_writer.add(episode, video_writer.add(encoded), encoded.colours)
+        for episode, encoded in prefetch_map(encode_episode, enumerate(episodes)):
+            pointers = video_writer.add(encoded)
+            table_writer.add(episode, pointers, encoded.colours)
         video_writer.finish()
         table_writer.finish(audit, splits)
         out.delete(UNFINISHED)

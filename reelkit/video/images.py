@@ -1,4 +1,4 @@
-"""Still pictures: resizing, and lossless files."""
+"""Resizing frames, and reading and writing single images."""
 
 import io
 
@@ -8,33 +8,39 @@ from PIL import Image, ImageOps
 from reelkit.episode import Frames, Views
 from reelkit.errors import InputError
 
+JPEG_QUALITY = 92  # of 100
+
 
 def resize(frames: Frames, height: int, width: int) -> Frames:
-    """Stretched, never cropped, so that it can be undone."""
+    """Resize uint8 [T, H, W, 3] bilinearly. Frames are stretched and never cropped, so that it can be undone."""
     if frames.shape[1:3] == (height, width):
         return frames
-    pictures = (Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR) for frame in frames)
-    return np.stack([np.asarray(picture) for picture in pictures])
+    images = (Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR) for frame in frames)
+    return np.stack([np.asarray(image) for image in images])
 
 
 def decode_image(data: bytes, where: str) -> Frames:
-    """A PNG, a JPEG or the like, as one frame: [1, H, W, 3]."""
+    """Return a PNG, a JPEG or another image file as one upright RGB frame, uint8 [1, H, W, 3]."""
     try:
-        return np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB"))[None]
+        image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+        return np.array(image.convert("RGB"))[None]
     except OSError:
         raise InputError(f"{where} cannot be read as a picture") from None
 
 
 def encode_image(frame: Frames, extension: str = ".png") -> bytes:
+    """Return one frame, uint8 [H, W, 3], as an image file of the type that `extension` names."""
     import imageio.v3 as imageio
 
-    return bytes(imageio.imwrite("<bytes>", frame, extension=extension, quality=92))
+    return bytes(imageio.imwrite("<bytes>", frame, extension=extension, quality=JPEG_QUALITY))
 
 
-def side_by_side(views: Views, most_height: int = 256) -> Frames:
-    """All the cameras in one row, for looking at. Sizes come out even, as video needs."""
-    height = min(most_height, max(frames.shape[1] for frames in views.values())) // 2 * 2
-    row = [
-        resize(frames, height, round(frames.shape[2] * height / frames.shape[1] / 2) * 2) for frames in views.values()
-    ]
+def side_by_side(views: Views, max_height: int = 256) -> Frames:
+    """Return all cameras in one row at a common height, for previews. The sizes are even, as video needs."""
+    height = min(max_height, max(frames.shape[1] for frames in views.values()))
+    height -= height % 2
+    row = []
+    for frames in views.values():
+        width = frames.shape[2] * height / frames.shape[1]
+        row.append(resize(frames, height, 2 * round(width / 2)))
     return np.concatenate(row, axis=2)

@@ -1,112 +1,149 @@
-"""Joining clips into one mp4 by copying their packets: fast, and the pictures stay exactly as they were."""
+"""Joining clips into one mp4 by copying their packets. That is fast, and the frames stay exactly as they were."""
 
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
-from typing import Any
+from typing import NamedTuple
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
 from reelkit.episode import Video
 from reelkit.video.clips import Clip, Joined
-from reelkit.video.encoding import Encoding, encode, rate
+from reelkit.video.encoding import Encoding, encode, rational_fps
 
 SECOND_PASS_CRF = 14  # for video that has been compressed once already
+MIN_REORDER_DELAY = 2  # frames; clips with B-frames get at least this, so that more of them can share a file
+
+
+class Packet(NamedTuple):
+    """One compressed frame."""
+
+    data: bytes
+    number: int  # in display order, from the start of its episode
+    is_keyframe: bool
 
 
 @dataclass(frozen=True)
 class Packed:
-    """One episode's video as compressed packets."""
+    """One episode's video from one camera, as compressed packets."""
 
-    clips: list[Clip]
-    packets: list[tuple[bytes, int, bool]]  # in stored order: data, frame number, whether a keyframe
+    clips: list[Clip]  # where the packets came from
+    packets: list[Packet]  # in decode order
     delay: int  # frames by which decoding must run ahead of display
-    stream_signature: tuple[
-        object, ...
-    ]  # videos may share a file only if this is equal; otherwise they decode to garbage
+    stream_signature: tuple[object, ...]  # videos may share a file only if this is equal, or they decode to garbage
 
 
 def pack(video: Video, fps: float, encoding: Encoding) -> Packed:
-    """Copies what can be copied, and encodes the rest."""
+    """Return a video's packets in the codec of `encoding`. They are copied where possible, and otherwise encoded."""
     if isinstance(video, Joined):
-        halves = (video.first, video.cut), (video.second, len(video.second))
-        clips = [_copyable(half, length, fps, encoding, joining=True) for half, length in halves if length]
+        parts = (video.first, video.cut), (video.second, len(video.second))
+        clips = [_copyable_clip(part, length, fps, encoding, joining=True) for part, length in parts if length]
     else:
-        clips = [_copyable(video, len(video), fps, encoding, joining=False)]
-    index = clips[0].file.index
-    # Each AV1 keyframe carries its encoder's settings. Other codecs keep one set for a whole file, and a decoder
-    # that seeks would apply it to the wrong half.
-    settings = {(c.file.index.pixels, index.codec == "av1" or c.file.index.extradata) for c in clips}
-    if len(settings) > 1:
+        clips = [_copyable_clip(video, len(video), fps, encoding, joining=False)]
+    if not _can_share_a_stream(clips):
         finer = replace(encoding, crf=min(encoding.crf, SECOND_PASS_CRF))
         return pack(Clip.of(encode(video.read(), fps, finer), len(video)), fps, encoding)
 
-    packets: list[tuple[bytes, int, bool]] = []
+    packets: list[Packet] = []
     for clip in clips:
-        offset = len(packets)
-        packets += [(data, offset + number, key) for data, number, key in _packets(clip)]
-    delay = max(position - number for position, (_, number, _) in enumerate(packets))
-    delay = max(delay, 2) if delay else 0
-    return Packed(clips, packets, delay, (index.codec, index.pixels, index.size, index.extradata, delay))
+        packets.extend(_read_packets(clip, first_number=len(packets)))
+    delay = max(position - packet.number for position, packet in enumerate(packets))
+    if delay:
+        delay = max(delay, MIN_REORDER_DELAY)
+    index = clips[0].file.index
+    stream_signature = index.codec, index.pix_fmt, index.size, index.extradata, delay
+    return Packed(clips, packets, delay, stream_signature)
 
 
-def _copyable(video: Video, length: int, fps: float, encoding: Encoding, joining: bool) -> Clip:
-    """The first `length` frames as a clip whose packets stand alone."""
-    if isinstance(video, Clip) and (index := video.file.index).codec == encoding.codec:
-        numbers = _stored_order(video.head(length))
-        alone = np.array_equal(numbers if joining else np.sort(numbers), np.arange(length))
-        framed = index.codec == "av1" or index.extradata[:1] == b"\x01"  # as mp4 frames packets, not as MPEG-TS
-        if alone and framed and index.keyframe_before(video.first) == video.first:
-            return video.head(length)
+def _can_share_a_stream(clips: list[Clip]) -> bool:
+    """Tell whether clips of one codec can follow each other in one episode."""
+    indexes = [clip.file.index for clip in clips]
+    if len({index.pix_fmt for index in indexes}) > 1:
+        return False
+    # Each AV1 keyframe carries its encoder's settings. Other codecs keep one set for a whole file, and a decoder
+    # that seeks would apply it to the wrong clip.
+    return indexes[0].codec == "av1" or len({index.extradata for index in indexes}) == 1
+
+
+def _copyable_clip(video: Video, length: int, fps: float, encoding: Encoding, joining: bool) -> Clip:
+    """Return the first `length` frames as a clip whose packets can be copied. They are encoded if need be."""
+    if isinstance(video, Clip) and video.file.index.codec == encoding.codec:
+        head = video.head(length)
+        if _decodes_alone(head, allow_reordering=not joining):
+            return head
     return Clip.of(encode(video.read(range(length)), fps, encoding), length)
 
 
-def _stored_order(clip: Clip) -> Any:
-    stored = clip.file.index.stored
-    start = int(np.argmax(stored == clip.first))
-    return stored[start : start + len(clip)] - clip.first
+def _decodes_alone(clip: Clip, allow_reordering: bool) -> bool:
+    """Tell whether the clip's packets would decode in a new mp4, without the rest of their file."""
+    index = clip.file.index
+    numbers = _decode_order(clip)
+    if allow_reordering:
+        numbers = np.sort(numbers)
+    has_only_own_frames = np.array_equal(numbers, np.arange(len(clip)))
+    has_mp4_framing = index.codec == "av1" or index.extradata[:1] == b"\x01"  # MPEG-TS frames its packets differently
+    starts_at_keyframe = index.last_keyframe(clip.first) == clip.first
+    return has_only_own_frames and has_mp4_framing and starts_at_keyframe
 
 
-def _packets(clip: Clip) -> Iterator[tuple[bytes, int, bool]]:
-    pts = int(clip.file.index.stamps[clip.first])
+def _decode_order(clip: Clip) -> NDArray[np.int64]:
+    """Return the frame numbers, counted from the clip's start, of the `len(clip)` packets that are stored there."""
+    decode_order = clip.file.index.decode_order
+    start = int(np.argmax(decode_order == clip.first))
+    return decode_order[start : start + len(clip)] - clip.first
+
+
+def _read_packets(clip: Clip, first_number: int) -> Iterator[Packet]:
+    """Yield the clip's packets in decode order, with its frames numbered from `first_number`."""
+    first_pts = int(clip.file.index.pts[clip.first])
     with clip.file.open() as (container, stream):
         if clip.first:
-            container.seek(pts, stream=stream)
-        packets = islice(dropwhile(lambda packet: packet.pts != pts, container.demux(stream)), len(clip))
-        for packet, number in zip(packets, _stored_order(clip).tolist(), strict=True):
-            yield bytes(packet), number, packet.is_keyframe
+            container.seek(first_pts, stream=stream)
+        from_first = dropwhile(lambda packet: packet.pts != first_pts, container.demux(stream))
+        for packet, number in zip(islice(from_first, len(clip)), _decode_order(clip).tolist(), strict=True):
+            yield Packet(bytes(packet), first_number + number, packet.is_keyframe)
 
 
 class Mp4Muxer:
-    """A growing mp4 at a constant rate: frame n is shown at exactly n / fps."""
+    """An mp4 in memory, to which videos with the stream signature of `like` are appended. Frame n is at n / fps."""
 
     def __init__(self, like: Packed, fps: float) -> None:
-        self.stream_signature, self.frames, self.size = like.stream_signature, 0, 0
-        self._file, self._time_base = io.BytesIO(), 1 / rate(fps)
-        self._container = av.open(self._file, "w", format="mp4")
+        self.stream_signature = like.stream_signature
+        self.num_frames = 0
+        self.num_bytes = 0
+        self._time_base = 1 / rational_fps(fps)
+        self._buffer = io.BytesIO()
+        self._container = av.open(self._buffer, "w", format="mp4")
         with like.clips[0].file.open() as (_, template):
             self._stream = self._container.add_stream_from_template(template, opaque=True)
         self._stream.time_base = self._time_base
 
     def append(self, video: Packed) -> None:
+        """Copy a video's packets to the end of the file."""
         assert video.stream_signature == self.stream_signature
-        for position, (data, number, keyframe) in enumerate(video.packets):
+        for position, (data, number, is_keyframe) in enumerate(video.packets):
             packet = av.Packet(data)
-            packet.pts, packet.dts = self.frames + number, self.frames + position - video.delay
-            packet.duration, packet.time_base, packet.is_keyframe = 1, self._time_base, keyframe
+            packet.pts = self.num_frames + number
+            packet.dts = self.num_frames + position - video.delay
+            packet.duration = 1
+            packet.time_base = self._time_base
+            packet.is_keyframe = is_keyframe
             packet.stream = self._stream
             self._container.mux_one(packet)
-            self.size += len(data)
-        self.frames += len(video.packets)
+            self.num_bytes += len(data)
+        self.num_frames += len(video.packets)
 
     def finish(self) -> bytes:
+        """Close the file, and return its bytes."""
         self._container.close()
-        return self._file.getvalue()
+        return self._buffer.getvalue()
 
 
 def to_mp4(video: Packed, fps: float) -> bytes:
+    """Return an mp4 that holds only this video."""
     muxer = Mp4Muxer(video, fps)
     muxer.append(video)
     return muxer.finish()

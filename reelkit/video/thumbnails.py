@@ -9,12 +9,11 @@ THUMBNAIL_PIXELS = 16  # pixels on a side: enough to see an arm move, too few to
 
 
 def thumbnails(views: Views) -> Floats:
-    """[T, cameras, 16, 16, 3], in order of camera key."""
-    return np.stack([resize(views[key], THUMBNAIL_PIXELS, THUMBNAIL_PIXELS) for key in sorted(views)], axis=1).astype(
-        np.float32
-    )
+    """Return small frames as float32 [T, cameras, 16, 16, 3], from 0 to 255, with the cameras sorted by key."""
+    cameras = [resize(views[key], THUMBNAIL_PIXELS, THUMBNAIL_PIXELS) for key in sorted(views)]
+    return np.stack(cameras, axis=1).astype(np.float32)
 
 
 def distance(a: Floats | Frames, b: Floats) -> Floats:
-    """Between thumbnails, for each camera, in grey levels."""
+    """Return the RMS difference in grey levels between images [..., H, W, 3], as [...]."""
     return np.asarray(np.sqrt(np.square(a - b).mean(axis=(-3, -2, -1))))

@@ -96,7 +96,7 @@ def test_a_mix_drops_nothing_and_its_repeats_share_their_video(toy, tmp_path):
     originals = [one for n, one in enumerate(seen) if n not in repeated]
     assert sorted(originals) == sorted(contents(toy.location) + contents(other)) and abs(result.share - 0.5) < 0.01
     assert repeated and all(seen[n] == seen[original] for n, original in repeated.items())
-    assert len(mixed.episodes[-1].videos["observation.images.left"].file.index.stamps) == toy.frames + 180
+    assert mixed.episodes[-1].videos["observation.images.left"].file.num_frames == toy.frames + 180
     older = find_dataset(convert(result.dataset, tmp_path / "v21", "v2.1"))
     assert contents(older.location) == seen and older.audit == mixed.audit
     assert [e.origin for e in older.episodes] == [e.origin for e in mixed.episodes]

@@ -77,11 +77,11 @@ def test_a_join_of_unlike_h264_does_not_spoil_its_neighbours_in_a_file():
 
 def test_copied_b_frames_keep_their_order_at_a_new_rate():
     packed = pack(CLIPS["b-frames"], 20, Encoding())
-    splicer = Mp4Muxer(packed, 20)
-    splicer.append(packed)
-    splicer.append(packed)
-    file = VideoFile("twice", splicer.finish())
-    assert packed.delay and file.index.fps == 20 and file.index.stamps[0] == 0
+    muxer = Mp4Muxer(packed, 20)
+    muxer.append(packed)
+    muxer.append(packed)
+    file = VideoFile("twice", muxer.finish())
+    assert packed.delay and file.index.fps == 20 and file.index.pts[0] == 0
     assert np.array_equal(file.decode(range(58, 63)), CLIPS["b-frames"].read()[[58, 59, 0, 1, 2]])
 
 
