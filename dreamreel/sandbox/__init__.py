@@ -13,7 +13,7 @@ ROBOT = "dreamreel_sandbox"
 WEIGHTS = Path(__file__).parent / "weights"
 SCENE_VERSION = 1  # raise it when the scene or the expert changes, so that cached recordings are made again
 
-# Where each use's layouts begin. The shipped weights have seen only the first range.
+# The first scene number for each use, so that no two uses share a scene. The shipped weights have seen only the first.
 TRAINING_LAYOUTS = 0
 BUILT_IN_LAYOUTS = 500_000
 TUNING_LAYOUTS = 1_000_000
@@ -23,7 +23,7 @@ TRIAL_LAYOUTS = 4_000_000  # where policies are judged
 
 
 def recorded(episodes: int = 24, seed: int = BUILT_IN_LAYOUTS) -> Path:
-    """A sandbox dataset in the user's cache, recorded the first time that it is asked for."""
+    """Return the folder of a sandbox dataset in the user's cache. It is recorded the first time that it is needed."""
     cache = cache_folder()
     folder = cache / f"sandbox-v{SCENE_VERSION}-{seed}-{episodes}"
     if not folder.exists():

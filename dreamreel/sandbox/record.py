@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 from dreamreel.sandbox import ROBOT
 from dreamreel.sandbox.expert import Expert
 from dreamreel.sandbox.scene import CAMERAS, Scene
-from dreamreel.sandbox.simulator import FPS, SIZE, Simulator
+from dreamreel.sandbox.simulator import FPS, NUM_JOINTS, SIZE, STATE_PADDING, Simulator
 from reelkit.episode import Episode, Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import DatasetSpec
@@ -20,39 +20,47 @@ from reelkit.storage.locations import open_store
 from reelkit.video.clips import Clip
 from reelkit.video.encoding import Encoding, encode
 
+MAX_SERIAL_EPISODES = 4  # so few are recorded sooner than other processes would start
 ENCODING = Encoding(crf=14)
 TEMPLATE = DatasetSpec.new(
     FPS,
     ROBOT,
     [Camera(f"observation.images.{name}", SIZE, SIZE) for name in CAMERAS],
-    state=[*(f"joint_{n}" for n in range(7)), "gripper_qpos", *(f"pad_{n}" for n in range(8))],
+    state=[*(f"joint_{n}" for n in range(NUM_JOINTS)), "gripper_qpos", *(f"pad_{n}" for n in range(STATE_PADDING))],
     action=["dx", "dy", "dz", "drx", "dry", "drz", "gripper"],
     encoding=ENCODING,
 )
 
 
-def demonstrate(layout: int) -> Episode:
-    simulator = Simulator(Scene.numbered(layout))
-    states, actions, pictures = [], [], []
-    for action in Expert(simulator, layout):
+def demonstrate(scene_number: int) -> Episode:
+    """Return the expert's demonstration of one scene."""
+    scene = Scene.numbered(scene_number)
+    simulator = Simulator(scene)
+    states = []
+    images = []
+    actions = []
+    for action in Expert(simulator, seed=scene_number):
         states.append(simulator.state)
-        pictures.append(simulator.pictures())
+        images.append(simulator.pictures())
         actions.append(action)
         simulator.step(action)
     videos = {
         camera.key: Clip.of(encode(frames, FPS, ENCODING), len(frames))
-        for camera, frames in zip(TEMPLATE.cameras, np.stack(pictures, axis=1), strict=True)
+        for camera, frames in zip(TEMPLATE.cameras, np.stack(images, axis=1), strict=True)
     }
-    return Episode(simulator.layout.task, np.stack(states), np.stack(actions), videos, Origin(scene=layout))
+    return Episode(scene.task, np.stack(states), np.stack(actions), videos, Origin(scene=scene_number))
 
 
 def demonstrations(episodes: int, seed: int) -> Iterator[Episode]:
-    """Layouts `seed`, `seed + 1` and so on. Even ones close the drawer and odd ones open it."""
-    processes = Parallel(n_jobs=-1 if episodes > 4 else 1, return_as="generator")  # ray casting holds the GIL
-    yield from track(processes(delayed(demonstrate)(seed + n) for n in range(episodes)), "recording", episodes)
+    """Yield demonstrations of the scenes `seed`, `seed + 1` and so on."""
+    # Processes and not threads, because ray casting holds the GIL.
+    processes = Parallel(n_jobs=-1 if episodes > MAX_SERIAL_EPISODES else 1, return_as="generator")
+    jobs = (delayed(demonstrate)(scene_number) for scene_number in range(seed, seed + episodes))
+    yield from track(processes(jobs), "recording", episodes)
 
 
 def record(out: str | Path, episodes: int, seed: int = 0) -> str:
+    """Write demonstrations of the scenes from `seed` on as a LeRobot dataset, and return its location."""
     if episodes < 1 or seed < 0:
         raise InputError(f"--episodes {episodes} --seed {seed}: give at least 1 episode and a seed of 0 or more")
     store = open_store(out)

@@ -6,11 +6,23 @@ import numpy as np
 
 from reelkit.episode import Floats
 
-TASKS = ("close the drawer", "open the drawer")
+CLOSE_DRAWER = "close the drawer"
+OPEN_DRAWER = "open the drawer"
+TASKS = (CLOSE_DRAWER, OPEN_DRAWER)
 REST = np.array([0.0, -0.25, 0.0, -2.2, 0.0, 1.95, -0.785])  # rad; the hand points down
 CAMERAS = ("left", "right", "wrist")
 
-# The Panda's kinematic chain. Each joint: offset from its parent (m), turn about x (degrees), limits (rad).
+# The ranges from which a scene is drawn.
+CABINET_POSITIONS = [0.66, -0.16], [0.76, 0.16]  # m: the lowest x and y, and the highest
+MAX_CABINET_YAW = 0.3  # rad, either way
+START_OPENINGS = {CLOSE_DRAWER: (0.1, 0.17), OPEN_DRAWER: (0.0, 0.02)}  # m
+MAX_JOINT_OFFSETS = [0.25, 0.15, 0.08, 0.12, 0.12, 0.12, 0.25]  # rad from the rest pose, either way
+
+# When a task is solved.
+MAX_CLOSED_OPENING = 0.01  # m
+MIN_OPEN_OPENING = 0.13  # m
+
+# The Panda's kinematic chain. Each joint: offset from its parent (m), rotation about x (degrees), limits (rad).
 CHAIN = (
     ((0, 0, 0.333), 0, (-2.8973, 2.8973)),
     ((0, 0, 0), -90, (-1.7628, 1.7628)),
@@ -20,8 +32,8 @@ CHAIN = (
     ((0, 0, 0), 90, (-0.0175, 3.7525)),
     ((0.088, 0, 0), 90, (-2.8973, 2.8973)),
 )
-LIMITS = np.array([limits for _, _, limits in CHAIN])
 
+# What is drawn of each joint's link.
 _LINKS = (
     '<geom type="capsule" fromto="0 0 -.2 0 0 0" size=".055"/>',
     '<geom type="capsule" fromto="0 0 0 0 -.316 0" size=".05"/>'
@@ -50,10 +62,11 @@ _HAND = f"""
 
 
 def _arm() -> str:
+    """Return the MJCF of the arm, in which each link's body holds the next, down to the hand."""
     bodies = _HAND
-    for ((x, y, z), turn, (low, high)), geoms in reversed(list(zip(CHAIN, _LINKS, strict=True))):
+    for ((x, y, z), roll, (low, high)), geoms in reversed(list(zip(CHAIN, _LINKS, strict=True))):
         bodies = f"""
-        <body pos="{x} {y} {z}" euler="{turn} 0 0">
+        <body pos="{x} {y} {z}" euler="{roll} 0 0">
           <inertial pos="0 0 0" mass="2" diaginertia=".02 .02 .02"/>
           <joint axis="0 0 1" range="{np.degrees(low)} {np.degrees(high)}" damping=".1" armature=".1"/>
           {geoms}{bodies}
@@ -94,7 +107,7 @@ XML = f"""
 
 @dataclass(frozen=True)
 class Scene:
-    """Everything that differs between two episodes before the robot moves. One number names it."""
+    """Everything that differs between two episodes before the robot moves."""
 
     task: str
     cabinet: Floats  # x, y (m)
@@ -104,15 +117,19 @@ class Scene:
 
     @classmethod
     def numbered(cls, number: int) -> "Scene":
+        """Return the scene that a number stands for. Even numbers close the drawer, and odd ones open it."""
         rng = np.random.default_rng([number, 0])
         task = TASKS[number % 2]
         return cls(
             task=task,
-            cabinet=rng.uniform([0.66, -0.16], [0.76, 0.16]),
-            yaw=rng.uniform(-0.3, 0.3),
-            opening=rng.uniform(0.1, 0.17) if task == TASKS[0] else rng.uniform(0.0, 0.02),
-            joints=REST + rng.uniform(-1, 1, 7) * [0.25, 0.15, 0.08, 0.12, 0.12, 0.12, 0.25],
+            cabinet=rng.uniform(*CABINET_POSITIONS),
+            yaw=rng.uniform(-MAX_CABINET_YAW, MAX_CABINET_YAW),
+            opening=rng.uniform(*START_OPENINGS[task]),
+            joints=REST + rng.uniform(-1, 1, len(REST)) * MAX_JOINT_OFFSETS,
         )
 
     def solved(self, opening: float) -> bool:
-        return opening < 0.01 if self.task == TASKS[0] else opening > 0.13
+        """Tell whether the task is solved when the drawer is open by so many metres."""
+        if self.task == CLOSE_DRAWER:
+            return opening < MAX_CLOSED_OPENING
+        return opening > MIN_OPEN_OPENING

@@ -1,9 +1,10 @@
-"""Physics, the arm's controller, and pictures made by casting rays, which needs no GL library."""
+"""Physics, the arm's controller, and images made by casting rays, which needs no GL library."""
 
 import os
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dreamreel.sandbox.scene import CAMERAS, REST, XML, Scene
 from reelkit.episode import Floats, Frames
@@ -11,92 +12,114 @@ from reelkit.episode import Floats, Frames
 os.environ.setdefault("MUJOCO_GL", "disable")  # read once, on import
 import mujoco
 
-FPS = 20
-SIZE = 64  # pixels
-GOAL_OFFSET = np.array([0.05] * 3 + [0.5] * 3)  # m and rad for an action of 1, as in robosuite's OSC_POSE
-STIFFNESS = 150.0
-FINGER_STEP, FINGER_OPEN = 0.004, 0.04  # m
+FPS = 20  # control steps, and frames, each second
+SIZE = 64  # pixels on each side of an image
 
-_SKY = (0.75, 0.82, 0.9)
-_LIGHT = np.array([-0.3, 0.25, 0.92], np.float32)
+# Positions in MuJoCo's `qpos`: seven arm joints, two fingers, and the drawer.
+NUM_JOINTS = 7
+FINGER = 7
+DRAWER = 9
+STATE_PADDING = 8  # zeros at the end of the state
+
+GOAL_OFFSET = np.array([0.05] * 3 + [0.5] * 3)  # m and rad for an action of 1, as in robosuite's OSC_POSE
+STIFFNESS = 150.0  # 1/s^2, toward the goal pose
+POSTURE_STIFFNESS = 10  # 1/s^2, toward the rest pose
+TORQUE_UPDATES = 5  # in each control step, so at 100 Hz
+PHYSICS_STEPS = 2  # for each torque update, so at 200 Hz
+FINGER_STEP = 0.004  # m in each control step
+FINGER_OPEN = 0.04  # m
+
+MAX_RAY_LENGTH = 10.0  # m
+AMBIENT_LIGHT = 0.68  # of a surface's colour
+DIRECT_LIGHT = 0.32  # added where a surface faces the light
+_SKY_COLOUR = (0.75, 0.82, 0.9)
+_LIGHT_DIRECTION = np.array([-0.3, 0.25, 0.92], np.float32)
 
 
 @cache
 def _model() -> mujoco.MjModel:
-    mujoco.set_mju_user_warning(lambda _: None)  # or a wrecked scene leaves MUJOCO_LOG.TXT in the working directory
+    mujoco.set_mju_user_warning(lambda _: None)  # or diverged physics leaves MUJOCO_LOG.TXT in the working directory
     return mujoco.MjModel.from_xml_string(XML)
 
 
 @cache
-def _rays(fovy: float) -> Floats:
-    """Directions in the camera's frame, four for each pixel: [4 * SIZE * SIZE, 3]."""
-    across = (np.arange(2 * SIZE) + 0.5 - SIZE) / SIZE * np.tan(np.radians(fovy) / 2)
-    x, y = np.meshgrid(across, -across)
+def _ray_directions(fovy: float) -> Floats:
+    """Return unit vectors in the camera's frame, 2 x 2 for each pixel: [4 * SIZE * SIZE, 3]. `fovy` is in degrees."""
+    offsets = (np.arange(2 * SIZE) + 0.5 - SIZE) / SIZE * np.tan(np.radians(fovy) / 2)
+    x, y = np.meshgrid(offsets, -offsets)
     rays = np.stack([x, y, -np.ones_like(x)], axis=-1).reshape(-1, 3)
     return np.asarray(rays / np.linalg.norm(rays, axis=1, keepdims=True))
 
 
 def rotation_error(start: Floats, goal: Floats) -> Floats:
-    """The rotation vector, in the world's frame, that takes one [3, 3] orientation to another."""
-    quaternion, turn = np.empty(4), np.empty(3)
+    """Return the rotation vector, [3] radians in the world's frame, from one [3, 3] orientation to another."""
+    quaternion = np.empty(4)
     mujoco.mju_mat2Quat(quaternion, (goal @ start.T).ravel())
-    mujoco.mju_quat2Vel(turn, quaternion, 1.0)
-    return turn
+    rotation = np.empty(3)
+    mujoco.mju_quat2Vel(rotation, quaternion, 1.0)
+    return rotation
 
 
-def _turned(orientation: Floats, turn: Floats) -> Floats:
-    quaternion, matrix = np.array([1.0, 0, 0, 0]), np.empty(9)
-    mujoco.mju_quatIntegrate(quaternion, turn, 1.0)
+def _rotated(orientation: Floats, rotation: Floats) -> Floats:
+    """Return a [3, 3] orientation after a rotation vector in the world's frame is applied to it."""
+    quaternion = np.array([1.0, 0, 0, 0])
+    mujoco.mju_quatIntegrate(quaternion, rotation, 1.0)
+    matrix = np.empty(9)
     mujoco.mju_quat2Mat(matrix, quaternion)
     return np.asarray(matrix.reshape(3, 3) @ orientation)
 
 
 class Simulator:
-    """One layout, stepped at 20 Hz by actions of the heldout schema."""
+    """The robot and the drawer of one scene, stepped at 20 Hz."""
 
     def __init__(self, layout: Scene) -> None:
         self.layout = layout
         self.model = _model()
-        self.data = data = mujoco.MjData(self.model)
-        data.mocap_pos[0, :2] = layout.cabinet
-        data.mocap_quat[0] = np.cos(layout.yaw / 2), 0, 0, np.sin(layout.yaw / 2)
-        data.qpos[:] = *layout.joints, FINGER_OPEN, FINGER_OPEN, layout.opening
-        data.ctrl[:] = FINGER_OPEN
+        self.data = mujoco.MjData(self.model)
+        self.data.mocap_pos[0, :2] = layout.cabinet
+        self.data.mocap_quat[0] = np.cos(layout.yaw / 2), 0, 0, np.sin(layout.yaw / 2)
+        self.data.qpos[:] = *layout.joints, FINGER_OPEN, FINGER_OPEN, layout.opening
+        self.data.ctrl[:] = FINGER_OPEN
         self.refresh()
 
     @property
     def state(self) -> Floats:
-        """Seven joints, one finger, eight zeros."""
-        return np.asarray(np.concatenate([self.data.qpos[:8], np.zeros(8)]), np.float32)
+        """The robot's state, float32 [16]: seven joint angles (rad), one finger's position (m), and eight zeros."""
+        return np.asarray(np.concatenate([self.data.qpos[: FINGER + 1], np.zeros(STATE_PADDING)]), np.float32)
 
     @property
     def opening(self) -> float:
-        return float(self.data.qpos[9])
+        """How far the drawer is open, in metres."""
+        return float(self.data.qpos[DRAWER])
 
     @property
     def diverged(self) -> bool:
-        """Wild actions made the physics diverge. MuJoCo then resets the scene, which shuts the drawer."""
+        """Whether the physics has become unstable. MuJoCo then resets the scene, which shuts the drawer."""
         return bool(self.data.warning.number.any())
 
     @property
     def solved(self) -> bool:
+        """Whether the drawer is now where the task wants it."""
         return not self.diverged and self.layout.solved(self.opening)
 
     def pose(self, site: str) -> tuple[Floats, Floats]:
-        """Position [3] and orientation [3, 3] of `grip` or `handle`."""
-        found = self.data.site(site)
-        return found.xpos.copy(), found.xmat.reshape(3, 3).copy()
+        """Return the position [3] and orientation [3, 3] of the site `grip` or `handle`, in the world's frame."""
+        site_data = self.data.site(site)
+        return site_data.xpos.copy(), site_data.xmat.reshape(3, 3).copy()
 
     def step(self, action: Floats) -> None:
+        """Play one action, [7] from -1 to 1: the hand's translation, its rotation, and the gripper, where 1 closes."""
         offset = np.clip(action[:6], -1, 1) * GOAL_OFFSET
         position, orientation = self.pose("grip")
-        goal = position + offset[:3], _turned(orientation, offset[3:])
-        self.data.ctrl[:] = np.clip(self.data.ctrl[0] - np.sign(action[6]) * FINGER_STEP, 0, FINGER_OPEN)
-        for _ in range(5):  # control at 100 Hz, physics at 200 Hz
+        goal_position = position + offset[:3]
+        goal_orientation = _rotated(orientation, offset[3:])
+        finger_goal = self.data.ctrl[0] - np.sign(action[6]) * FINGER_STEP
+        self.data.ctrl[:] = np.clip(finger_goal, 0, FINGER_OPEN)
+        for _ in range(TORQUE_UPDATES):
             if self.diverged:
                 return
-            self.data.qfrc_applied[:7] = self._torques(*goal)
-            mujoco.mj_step(self.model, self.data, nstep=2)
+            self.data.qfrc_applied[:NUM_JOINTS] = self._torques(goal_position, goal_orientation)
+            mujoco.mj_step(self.model, self.data, nstep=PHYSICS_STEPS)
         self.refresh()
 
     def refresh(self) -> None:
@@ -104,34 +127,61 @@ class Simulator:
         mujoco.mj_forward(self.model, self.data)
 
     def _torques(self, goal_position: Floats, goal_orientation: Floats) -> Floats:
-        """Critically damped operational-space control, with the spare joint pulled toward the rest pose."""
-        model, data = self.model, self.data
-        jacobian, mass = np.empty((6, model.nv)), np.empty((model.nv, model.nv))
-        mujoco.mj_jacSite(model, data, jacobian[:3], jacobian[3:], data.site("grip").id)
-        mujoco.mj_fullM(model, data, mass)
-        jacobian, mass, speed = jacobian[:, :7], mass[:7, :7], data.qvel[:7]
+        """Return the joint torques, [7], of critically damped operational-space control.
 
+        The arm has one joint more than a pose needs, and that freedom is used to pull it toward the rest pose.
+        """
+        jacobian, mass = self._jacobian_and_mass()
+        velocity = self.data.qvel[:NUM_JOINTS]
         position, orientation = self.pose("grip")
-        error = np.concatenate([goal_position - position, rotation_error(orientation, goal_orientation)])
-        wanted = STIFFNESS * error - 2 * STIFFNESS**0.5 * jacobian @ speed
-        posture = 10 * (REST - data.qpos[:7]) - 2 * 10**0.5 * speed
-        force = np.linalg.solve(jacobian @ np.linalg.solve(mass, jacobian.T), wanted - jacobian @ posture)
-        return np.asarray(jacobian.T @ force + mass @ posture + data.qfrc_bias[:7])
+        pose_error = np.concatenate([goal_position - position, rotation_error(orientation, goal_orientation)])
+        posture_error = REST - self.data.qpos[:NUM_JOINTS]
+
+        hand_acceleration = STIFFNESS * pose_error - 2 * STIFFNESS**0.5 * jacobian @ velocity
+        posture_acceleration = POSTURE_STIFFNESS * posture_error - 2 * POSTURE_STIFFNESS**0.5 * velocity
+        inverse_hand_inertia = jacobian @ np.linalg.solve(mass, jacobian.T)
+        force = np.linalg.solve(inverse_hand_inertia, hand_acceleration - jacobian @ posture_acceleration)
+        return np.asarray(jacobian.T @ force + mass @ posture_acceleration + self.data.qfrc_bias[:NUM_JOINTS])
+
+    def _jacobian_and_mass(self) -> tuple[Floats, Floats]:
+        """Return the hand's Jacobian, [6, 7], and the arm's mass matrix, [7, 7]."""
+        jacobian = np.empty((6, self.model.nv))
+        mujoco.mj_jacSite(self.model, self.data, jacobian[:3], jacobian[3:], self.data.site("grip").id)
+        mass = np.empty((self.model.nv, self.model.nv))
+        mujoco.mj_fullM(self.model, self.data, mass)
+        return jacobian[:, :NUM_JOINTS], mass[:NUM_JOINTS, :NUM_JOINTS]
 
     def pictures(self) -> Frames:
-        """What each camera sees: uint8 [3, SIZE, SIZE, 3]."""
-        return np.stack([self._picture(camera) for camera in CAMERAS])
+        """Render what each camera sees, as uint8 [cameras, SIZE, SIZE, 3]."""
+        return np.stack([self._render(camera) for camera in CAMERAS])
 
-    def _picture(self, name: str) -> Frames:
+    def _render(self, camera: str) -> Frames:
+        geom_ids, normals = self._cast_rays(camera)
+        colours = np.vstack([self.model.geom_rgba[:, :3], _SKY_COLOUR]).astype(np.float32)  # the sky is geom -1
+        light = AMBIENT_LIGHT + DIRECT_LIGHT * (normals.astype(np.float32) @ _LIGHT_DIRECTION)
+        samples = (colours.take(geom_ids, axis=0) * light[:, None]).reshape(SIZE, 2, SIZE, 2, 3)
+        row_sums = samples[:, 0] + samples[:, 1]
+        pixel_sums = row_sums[:, :, 0] + row_sums[:, :, 1]  # of each pixel's four samples
+        return np.asarray(pixel_sums * (255 / 4) + 0.5, np.uint8)
+
+    def _cast_rays(self, name: str) -> tuple[NDArray[np.int32], Floats]:
+        """Return the geom that each of a camera's rays hits, [rays], and the surface's normal there, [rays, 3]."""
         camera = self.data.camera(name)
-        rays = _rays(float(self.model.cam_fovy[camera.id])) @ camera.xmat.reshape(3, 3).T
-        count = len(rays)
-        geoms, distances, normals = np.empty(count, np.int32), np.empty(count), np.empty(3 * count)
+        rays = _ray_directions(float(self.model.cam_fovy[camera.id])) @ camera.xmat.reshape(3, 3).T
+        geom_ids = np.empty(len(rays), np.int32)
+        normals = np.empty(3 * len(rays))
         mujoco.mj_multiRay(
-            self.model, self.data, camera.xpos, rays.ravel(), None, True, -1, geoms, distances, normals, count, 10.0
+            self.model,
+            self.data,
+            pnt=camera.xpos,
+            vec=rays.ravel(),
+            geomgroup=None,
+            flg_static=True,
+            bodyexclude=-1,
+            geomid=geom_ids,
+            dist=np.empty(len(rays)),
+            normal=normals,
+            nray=len(rays),
+            cutoff=MAX_RAY_LENGTH,
         )
-        colours = np.vstack([self.model.geom_rgba[:, :3], _SKY]).astype(np.float32)  # a miss is geom -1
-        light = 0.68 + 0.32 * (normals.reshape(-1, 3).astype(np.float32) @ _LIGHT)
-        shaded = (colours.take(geoms, axis=0) * light[:, None]).reshape(SIZE, 2, SIZE, 2, 3)
-        rows = shaded[:, 0] + shaded[:, 1]
-        return np.asarray((rows[:, :, 0] + rows[:, :, 1]) * (255 / 4) + 0.5, np.uint8)
+        return geom_ids, normals.reshape(-1, 3)

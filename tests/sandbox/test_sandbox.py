@@ -6,18 +6,20 @@ from dreamreel.locations import find_dataset
 from dreamreel.sandbox import TUNING_LAYOUTS, WEIGHTS
 from dreamreel.sandbox.expert import Expert
 from dreamreel.sandbox.replay import succeeds
-from dreamreel.sandbox.scene import LIMITS, Scene
+from dreamreel.sandbox.scene import CHAIN, Scene
 from dreamreel.sandbox.simulator import Simulator
 
 
 def test_the_expert_succeeds_at_its_own_pace_and_clear_of_the_joint_limits():
+    low, high = np.array([limits for _, _, limits in CHAIN]).T
     lengths = []
     for number in range(TUNING_LAYOUTS, TUNING_LAYOUTS + 30):
-        simulator, joints = Simulator(Scene.numbered(number)), []
+        simulator = Simulator(Scene.numbered(number))
+        joints = []
         for action in Expert(simulator, number):
             simulator.step(action)
             joints.append(simulator.state[:7])
-        assert simulator.solved and (joints > LIMITS[:, 0] + 0.1).all() and (joints < LIMITS[:, 1] - 0.1).all()
+        assert simulator.solved and (joints > low + 0.1).all() and (joints < high - 0.1).all()
         lengths.append(len(joints))
     assert 80 < min(lengths) < 105 < 130 < max(lengths) < 170
 
