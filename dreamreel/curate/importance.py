@@ -6,65 +6,67 @@ beside the others and also moves the state little. A state dimension is parked o
 
 import numpy as np
 
+from dreamreel.curate.sampling import evenly_spaced
 from reelkit.episode import Floats
 from reelkit.lerobot.reader import Dataset
 from reelkit.motion import ActionStateRegression
 from reelkit.schema import of_kind
 
 MIN_WEIGHT = 0.15  # of the main dimension; below this a dimension is minor
-MIN_STATE_SPREAD = 0.02  # of a large state dimension's; below this a dimension is parked
+MIN_STATE_STD = 0.02  # of a large state dimension's standard deviation; below this a dimension is parked
 MIN_FINGER_CORRELATION = 0.6  # between a gripper's command and the state dimension that follows it
 MIN_TARGET_CORRELATION = 0.8  # between an absolute action and the state dimension that it sets
-MAX_EPISODES = 300
+SAMPLED_EPISODES = 300
+RIDGE = 0.01  # added to the commands' correlations; it shares an effect among commands that move together
 
 
-def action_weights(real: Dataset, motion: ActionStateRegression) -> Floats:
+def action_weights(real: Dataset, regression: ActionStateRegression) -> Floats:
     """Return each action dimension's share in the motion, from 0 to 1 for the main one. A gripper has 1."""
     weights = np.zeros(len(real.schema.action))
     weights[of_kind(real.schema.action, "binary")] = 1
-    moving = of_kind(real.schema.action, "continuous")
-    episodes = real.episodes[:: max(1, len(real.episodes) // MAX_EPISODES)]
+    continuous_dims = of_kind(real.schema.action, "continuous")
+    episodes = evenly_spaced(real.episodes, SAMPLED_EPISODES)
 
     # Within episodes: an arm that rests in another pose each time varies over the dataset, and still does not move.
     centred = np.concatenate([episode.action - episode.action.mean(axis=0) for episode in episodes])
-    low, high = np.quantile(centred[:, moving], [0.01, 0.99], axis=0)
+    low, high = np.quantile(centred[:, continuous_dims], [0.01, 0.99], axis=0)
 
-    windows = [motion.commands_and_moves(episode.state, episode.action) for episode in episodes]
-    commands = np.concatenate([command for command, _ in windows])[:, moving]
+    windows = [regression.commands_and_moves(episode.state, episode.action) for episode in episodes]
+    commands = np.concatenate([command for command, _ in windows])[:, continuous_dims]
     moves = np.concatenate([move for _, move in windows])
-    if len(commands) <= len(moving):  # too little to tell that anything is minor
-        weights[moving] = 1
+    if len(commands) <= len(continuous_dims):  # too little to tell that anything is minor
+        weights[continuous_dims] = 1
         return weights
-    spreads = real.state[:, motion.live].std(axis=0)
-    moves /= np.maximum(spreads, _large(spreads))
+    stds = real.state[:, regression.live].std(axis=0)
+    moves /= np.maximum(stds, _large_std(stds))
 
     # An action that says where a state dimension should be moves that one. Any other may move them all.
-    strengths = np.abs([correlations(real.state[:, motion.live], real.action[:, d]) for d in moving])
-    is_step = strengths.max(axis=1) < MIN_TARGET_CORRELATION
+    strengths = np.abs([correlations(real.state[:, regression.live], real.action[:, dim]) for dim in continuous_dims])
+    is_delta = strengths.max(axis=1) < MIN_TARGET_CORRELATION
     effects = moves.std(axis=0)[strengths.argmax(axis=1)]
-    effects[is_step] = _effects(commands[:, is_step], moves)
+    effects[is_delta] = _effects(commands[:, is_delta], moves)
 
-    weights[moving] = np.maximum(_relative(high - low), _relative(effects**2))
+    weights[continuous_dims] = np.maximum(_relative_to_largest(high - low), _relative_to_largest(effects**2))
     return weights
 
 
 def state_weights(real: Dataset) -> Floats:
     """Return 0 for each state dimension that is constant or parked, and 1 for the others."""
-    live = of_kind(real.schema.state, "continuous")
-    spreads = real.state.std(axis=0)
-    weights = np.where(spreads >= MIN_STATE_SPREAD * _large(spreads[live]), 1.0, 0.0)
+    varying_dims = of_kind(real.schema.state, "continuous")
+    stds = real.state.std(axis=0)
+    weights = np.where(stds >= MIN_STATE_STD * _large_std(stds[varying_dims]), 1.0, 0.0)
     weights[[*fingers(real).values(), *of_kind(real.schema.state, "binary")]] = 1
     return np.asarray(weights)
 
 
 def fingers(real: Dataset) -> dict[int, int]:
     """Return the state dimension that follows each binary action dimension, where one does."""
-    found = {}
+    finger_of = {}
     for gripper in of_kind(real.schema.action, "binary"):
         strengths = np.abs(correlations(real.state, real.action[:, gripper]))
         if strengths.max() > MIN_FINGER_CORRELATION:
-            found[gripper] = int(strengths.argmax())
-    return found
+            finger_of[gripper] = int(strengths.argmax())
+    return finger_of
 
 
 def correlations(state: Floats, command: Floats) -> Floats:
@@ -78,15 +80,15 @@ def _effects(commands: Floats, moves: Floats) -> Floats:
     """Return how far the state moves for one standard deviation of each command, with the others held still."""
     standard = (commands - commands.mean(axis=0)) / (commands.std(axis=0) + 1e-12)
     covariance = standard.T @ standard / len(standard)
-    # The ridge shares an effect among commands that move together.
-    slopes = np.linalg.solve(covariance + 0.01 * np.eye(len(covariance)), standard.T @ moves / len(standard))
+    slopes = np.linalg.solve(covariance + RIDGE * np.eye(len(covariance)), standard.T @ moves / len(standard))
     return np.asarray(np.linalg.norm(slopes, axis=1))
 
 
-def _large(spreads: Floats) -> float:
+def _large_std(stds: Floats) -> float:
     """Return the upper quartile, which one dimension in other units does not change."""
-    return float(np.quantile(spreads, 0.75, method="lower" if len(spreads) > 3 else "higher")) + 1e-12
+    quartile = np.quantile(stds, 0.75, method="lower" if len(stds) > 3 else "higher")
+    return float(quartile) + 1e-12
 
 
-def _relative(values: Floats) -> Floats:
+def _relative_to_largest(values: Floats) -> Floats:
     return np.asarray(values / (values.max() + 1e-12))

@@ -1,6 +1,6 @@
-"""What a dataset holds and what is wrong with it, including what lerobot would load without a word."""
+"""What a dataset holds and what is wrong with it, including faults that lerobot does not report."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ import numpy as np
 
 from dreamreel.curate.selection import format_numbers
 from dreamreel.locations import find_dataset
-from reelkit.episode import Episode, in_parts
+from reelkit.episode import Episode, Floats, in_parts
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import ACTION, LEROBOT_TOLERANCE_SECONDS, STATE
 from reelkit.lerobot.reader import Dataset
@@ -21,9 +21,15 @@ from reelkit.serialization import from_json
 from reelkit.text import cell, text_table
 from reelkit.video.clips import Clip
 
+MAX_LISTED = 40  # tasks, and problems
+STATS = "meta/stats.json"
+MAX_QUANTILE_ERROR = 0.1  # of the distance from the true q01 to the true q99
+
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `dreamreel inspect` reports about a dataset."""
+
     dataset: str
     version: str
     episodes: int
@@ -31,68 +37,90 @@ class Inspection:
     synthetic_frames: int
     unfinished_episodes: int  # that end before their task looks done
     splits: dict[str, int]  # the number of episodes in each
-    tasks: dict[str, int]
+    tasks: dict[str, int]  # the number of episodes of each, the most common first
     schema: Schema
     audit_passed: bool | None
     faults: list[str]  # that dreamreel reads past
     unreadable: list[str]  # that it does not
 
     def __str__(self) -> str:
-        schema = self.schema
-        verdict = {None: "", True: ", audit passed", False: ", audit FAILED"}[self.audit_passed]
-        unfinished = f", {self.unfinished_episodes} episodes unfinished" if self.unfinished_episodes else ""
-        rows = [
-            (name, f"{index} {label}", d.kind, d.low, d.high)
-            for name, vector in (("state", schema.state), ("action", schema.action))
-            for index, (label, d) in enumerate(zip(names_of(vector), vector, strict=True))
-        ]
-        problems = [f"unreadable: {text}" for text in self.unreadable] + [f"fault: {text}" for text in self.faults]
-        more = [f"and {len(problems) - 40} more: see --json"] if len(problems) > 40 else []
-        parts = [
-            f"{self.dataset}\nLeRobot {self.version}, robot {cell(schema.robot)}, {schema.fps:g} fps, {self.episodes} "
-            f"episodes, {self.frames} frames ({self.synthetic_frames} marked synthetic){verdict}{unfinished}",
+        cameras = [(camera.key, f"{camera.width}x{camera.height}") for camera in self.schema.cameras]
+        tasks = [(count, task) for task, count in self.tasks.items()]
+        sections = [
+            self._headline(),
             text_table(("split", "episodes"), self.splits.items()),
-            text_table(("camera", "size"), ((c.key, f"{c.width}x{c.height}") for c in schema.cameras)),
-            text_table(("", "dimension", "kind", "lowest", "highest"), rows),
-            text_table(("episodes", "task"), ((count, task) for task, count in list(self.tasks.items())[:40])),
-            "\n".join([*map(cell, problems[:40]), *more]) or "No faults found.",
+            text_table(("camera", "size"), cameras),
+            self._dimensions_table(),
+            text_table(("episodes", "task"), tasks[:MAX_LISTED]),
+            self._problems(),
         ]
-        return "\n\n".join(parts)
+        return "\n\n".join(sections)
+
+    def _headline(self) -> str:
+        text = (
+            f"{self.dataset}\nLeRobot {self.version}, robot {cell(self.schema.robot)}, {self.schema.fps:g} fps, "
+            f"{self.episodes} episodes, {self.frames} frames ({self.synthetic_frames} marked synthetic)"
+        )
+        if self.audit_passed is not None:
+            text += ", audit passed" if self.audit_passed else ", audit FAILED"
+        if self.unfinished_episodes:
+            text += f", {self.unfinished_episodes} episodes unfinished"
+        return text
+
+    def _dimensions_table(self) -> str:
+        rows = []
+        for vector, dimensions in ("state", self.schema.state), ("action", self.schema.action):
+            for index, (name, dimension) in enumerate(zip(names_of(dimensions), dimensions, strict=True)):
+                rows.append((vector, f"{index} {name}", dimension.kind, dimension.low, dimension.high))
+        return text_table(("", "dimension", "kind", "lowest", "highest"), rows)
+
+    def _problems(self) -> str:
+        problems = [f"unreadable: {text}" for text in self.unreadable] + [f"fault: {text}" for text in self.faults]
+        lines = [cell(problem) for problem in problems[:MAX_LISTED]]
+        if len(problems) > MAX_LISTED:
+            lines.append(f"and {len(problems) - MAX_LISTED} more: see --json")
+        return "\n".join(lines) or "No faults found."
 
 
 def inspect(dataset: str | Path) -> Inspection:
-    found = find_dataset(dataset)
-    unreadable = _unreadable(found)  # before the faults are listed, since opening video finds more
+    """Describe a dataset, and list its faults. Every frame is decoded."""
+    opened = find_dataset(dataset)
+    episodes = opened.episodes
+    unreadable = _unreadable(opened)  # before the faults are listed, since opening video finds more
+    faults = [*opened.faults, *_label_faults(opened), *_bookkeeping_faults(opened), *_stats_faults(opened)]
+    synthetic = [episode for episode in episodes if episode.origin.synthetic]
     return Inspection(
-        dataset=found.location,
-        version=found.version,
-        episodes=len(found.episodes),
-        frames=found.frames,
-        synthetic_frames=sum(len(e) - e.origin.real_frames for e in found.episodes if e.origin.synthetic),
-        unfinished_episodes=sum(episode.origin.finished is False for episode in found.episodes),
-        splits={name: len(members) for name, members in found.splits.items()},
-        tasks=dict(Counter(episode.task for episode in found.episodes).most_common()),
-        schema=found.schema,
-        audit_passed=found.audit["passed"] if found.audit else None,
-        faults=list(dict.fromkeys([*found.faults, *_row_faults(found), *_stats_faults(found)])),
+        dataset=opened.location,
+        version=opened.version,
+        episodes=len(episodes),
+        frames=opened.frames,
+        synthetic_frames=sum(len(episode) - episode.origin.real_frames for episode in synthetic),
+        unfinished_episodes=sum(episode.origin.finished is False for episode in episodes),
+        splits={name: len(members) for name, members in opened.splits.items()},
+        tasks=dict(Counter(episode.task for episode in episodes).most_common()),
+        schema=opened.schema,
+        audit_passed=opened.audit["passed"] if opened.audit else None,
+        faults=list(dict.fromkeys(faults)),
         unreadable=unreadable,
     )
 
 
 def _unreadable(dataset: Dataset) -> list[str]:
     """Decode every frame, and return each error once, with the episodes that it affects."""
-    has_shared_video = dataset.version == "v3.0"  # there a repeat points at its original's frames
-    checked = {n: e for n, e in dataset.numbered.items() if not has_shared_video or e.origin.repeat_of is None}
+    episodes = dataset.numbered
+    if dataset.version == "v3.0":  # there a repeat points at its original's frames
+        episodes = {number: episode for number, episode in episodes.items() if episode.origin.repeat_of is None}
+    results = track(prefetch_map(_video_errors, episodes.values()), "reading", len(episodes))
     affected = defaultdict(list)
-    for number, errors in zip(
-        checked, track(prefetch_map(_video_errors, checked.values()), "reading", len(checked)), strict=True
-    ):
+    for number, errors in zip(episodes, results, strict=True):
         for error in errors:
             affected[error].append(number)
-    return [
-        f"episode{'s' * (len(numbers) > 1)} {format_numbers(numbers, max_ranges=None)}: {error}"
-        for error, numbers in affected.items()
-    ]
+
+    lines = []
+    for error, numbers in affected.items():
+        noun = "episodes" if len(numbers) > 1 else "episode"
+        lines.append(f"{noun} {format_numbers(numbers, max_ranges=None)}: {error}")
+    return lines
 
 
 def _video_errors(episode: Episode) -> list[str]:
@@ -102,54 +130,66 @@ def _video_errors(episode: Episode) -> list[str]:
             if isinstance(video, Clip):
                 video.check_frames()
             else:
-                deque(in_parts({camera: video}), maxlen=0)
+                for _ in in_parts({camera: video}):  # reading decodes them
+                    pass
         except InputError as error:
             errors.append(str(error))
     return errors
 
 
-def _row_faults(dataset: Dataset) -> Iterator[str]:
-    for name in "state", "action":
-        if not of_kind(getattr(dataset.schema, name), "continuous", "binary"):
-            yield f"the {name} is missing or never varies"
-        for number, episode in zip(dataset.numbers, dataset.episodes, strict=True):
-            if not np.isfinite(getattr(episode, name)).all():
-                yield f"episode {number} has NaN or infinity in its {name}"
-    first_rows = np.cumsum([0, *map(len, dataset.episodes)])
-    wrong: dict[str, list[int]] = {}
-    for number, episode, first in zip(dataset.numbers, dataset.episodes, first_rows, strict=False):
-        steps = np.arange(len(episode))
-        right = {
-            "timestamp": steps / dataset.template.fps,
-            "frame_index": steps,
-            "index": first + steps,
+def _label_faults(dataset: Dataset) -> Iterator[str]:
+    for vector in "state", "action":
+        if not of_kind(getattr(dataset.schema, vector), "continuous", "binary"):
+            yield f"the {vector} is missing or never varies"
+        for number, episode in dataset.numbered.items():
+            if not np.isfinite(getattr(episode, vector)).all():
+                yield f"episode {number} has NaN or infinity in its {vector}"
+
+
+def _bookkeeping_faults(dataset: Dataset) -> Iterator[str]:
+    """Yield a fault for each column, such as `timestamp`, that does not follow from the rows' order."""
+    affected = defaultdict(list)  # episode numbers, by column
+    first_row = 0
+    for number, episode in dataset.numbered.items():
+        frame_indices = np.arange(len(episode))
+        expected = {
+            "timestamp": frame_indices / dataset.template.fps,
+            "frame_index": frame_indices,
+            "index": first_row + frame_indices,
             "episode_index": number,
         }
-        for key in right.keys() & episode.extras.keys():
-            if np.abs(to_numpy(episode.extras[key]).ravel() - right[key]).max() > LEROBOT_TOLERANCE_SECONDS:
-                wrong.setdefault(key, []).append(number)
-    for key, numbers in sorted(wrong.items()):
-        yield f"{key} does not follow from the row's place in {len(numbers)} episodes, the first being {numbers[0]}"
+        for column in expected.keys() & episode.extras.keys():
+            stored = to_numpy(episode.extras[column]).ravel()
+            if np.abs(stored - expected[column]).max() > LEROBOT_TOLERANCE_SECONDS:
+                affected[column].append(number)
+        first_row += len(episode)
+    for column, numbers in sorted(affected.items()):
+        yield f"{column} does not follow from the row's place in {len(numbers)} episodes, the first being {numbers[0]}"
 
 
 def _stats_faults(dataset: Dataset) -> Iterator[str]:
-    key = "meta/stats.json"
-    if key not in dataset.files:
-        if dataset.version != "v2.1" or "meta/episodes_stats.jsonl" not in dataset.files:
-            yield f"{key} is missing, so lerobot normalises nothing"
+    if STATS not in dataset.files:
+        has_episode_stats = dataset.version == "v2.1" and "meta/episodes_stats.jsonl" in dataset.files
+        if not has_episode_stats:
+            yield f"{STATS} is missing, so lerobot normalises nothing"
         return
-    stats = from_json(read_bytes(dataset.store, key), dataset.store.where(key))
+    stats = from_json(read_bytes(dataset.store, STATS), dataset.store.where(STATS))
     for camera in dataset.template.cameras:
         if camera.key not in stats:
-            yield f"{key} has nothing for {camera.key}"
-    for name, values in (STATE, dataset.state), (ACTION, dataset.action):
+            yield f"{STATS} has nothing for {camera.key}"
+    for column, values in (STATE, dataset.state), (ACTION, dataset.action):
         if not values.size or not np.isfinite(values).all():
             continue
-        if name not in stats:
-            yield f"{key} has nothing for {name}, so lerobot does not normalise it"
-        elif not {"q01", "q99"} <= stats[name].keys():
-            yield f"{key} has no quantiles for {name}, and pi0.5 needs them"
-        else:
-            true, said = np.quantile(values, [0.01, 0.99], axis=0), np.array([stats[name]["q01"], stats[name]["q99"]])
-            if said.shape != true.shape or (np.abs(said - true) > 0.1 * (true[1] - true[0]) + 1e-6).any():
-                yield f"the quantiles of {name} in {key} are not those of its rows"
+        if column not in stats:
+            yield f"{STATS} has nothing for {column}, so lerobot does not normalise it"
+        elif "q01" not in stats[column] or "q99" not in stats[column]:
+            yield f"{STATS} has no quantiles for {column}, and pi0.5 needs them"
+        elif not _quantiles_match(np.array([stats[column]["q01"], stats[column]["q99"]]), values):
+            yield f"the quantiles of {column} in {STATS} are not those of its rows"
+
+
+def _quantiles_match(stored: Floats, values: Floats) -> bool:
+    """Tell whether a stored q01 and q99, [2, dimensions], are close to those of `values`, [rows, dimensions]."""
+    measured = np.quantile(values, [0.01, 0.99], axis=0)
+    tolerance = MAX_QUANTILE_ERROR * (measured[1] - measured[0]) + 1e-6
+    return stored.shape == measured.shape and not (np.abs(stored - measured) > tolerance).any()

@@ -1,0 +1,17 @@
+"""The episodes and frames that the audit's checks look at."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reelkit.episode import Episode, Floats
+
+
+def evenly_spaced(episodes: Sequence[Episode], count: int) -> Sequence[Episode]:
+    """Return every nth episode, so that from `count` to twice as many are left. Fewer than that are all returned."""
+    return episodes[:: max(1, len(episodes) // count)]
+
+
+def generated_rows(episode: Episode, vector: str) -> Floats:
+    """Return an episode's "state" or "action", [frames, dimensions], without a real prefix that was stitched on."""
+    return np.asarray(getattr(episode, vector)[episode.origin.real_frames :])
