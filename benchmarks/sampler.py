@@ -21,7 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.gpu import Figures, require
 from benchmarks.gpu.instruments import counting_eager_blocks, describe, peak_gpu_gb, timed, working_device
 from benchmarks.gpu.workload import NEGATIVE_PROMPT, PROMPT, REAL, Workload
-from gen.cosmos import from_pipeline
+from gen.cosmos.model import from_pipeline
 from gen.diffusion.latent_model import LatentModel
 from gen.diffusion.solvers import EdmSolver, Solver, fast
 from gen.diffusion.transformer import Network

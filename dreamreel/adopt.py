@@ -7,8 +7,8 @@ from pathlib import Path
 from dreamreel.locations import find_card, find_dataset, open_out
 from gen.card import CARD, FILES, Card
 from gen.checkpoint import WeightPatch, weight_patches
+from gen.cosmos.pipeline import empty_transformer
 from gen.files import HUB
-from gen.pipeline import empty_transformer
 from gen.sources import ADAPTER_CONFIG
 from reelkit.errors import InputError, WorkError
 from reelkit.progress import log

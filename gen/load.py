@@ -55,10 +55,10 @@ def load_model(card: Card, sampler: str, prompts: Sequence[str], device: str) ->
     check_sampler(card, sampler)
     import torch
 
-    from gen.cosmos import from_pipeline
+    from gen.cosmos.model import from_pipeline
+    from gen.cosmos.pipeline import load_pipeline, place_weights, precision
+    from gen.cosmos.stock import StockModel
     from gen.miniature import load_miniature
-    from gen.pipeline import load_pipeline, place_weights, precision
-    from gen.stock import StockModel
 
     where = torch.device(device)
     with enough_memory(card):
@@ -75,7 +75,7 @@ def load_autoencoder(card: Card, device: str) -> Callable[[Frames], Frames]:
     """A function that encodes and decodes 1 + 4k tiled frames, and so gives them the look of the model's video."""
     import torch
 
-    from gen.cosmos import load_vae
+    from gen.cosmos.model import load_vae
     from gen.diffusion.latent_model import reconstruct_frames
     from gen.miniature import read_miniature
 

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from gen.card import CARD, Card
 from gen.checkpoint import WeightPatch
-from gen.cosmos import embed_and_place
+from gen.cosmos.model import embed_and_place
+from gen.cosmos.pipeline import load_pipeline, precision
 from gen.diffusion.latent_model import to_pixels
 from gen.diffusion.loss import PROMPT_DROPOUT, FlowMatchingLoss
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import WanVae
-from gen.pipeline import load_pipeline, precision
 from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from reelkit.episode import Episode
 from reelkit.progress import log

@@ -8,10 +8,10 @@ from diffusers import CosmosTransformer3DModel
 from torch import Tensor, nn
 
 from gen.card import CARD, Card
-from gen.codec import TILE, Codec, pack
 from gen.diffusion.latent_model import LatentModel, to_pixels
 from gen.diffusion.loss import PROMPT_DROPOUT, FlowMatchingLoss
 from gen.diffusion.solvers import EdmSolver, fast
+from gen.diffusion.tile_autoencoder import TILE, Codec, pack
 from gen.diffusion.transformer import Network
 from gen.sources import MINIATURE_WEIGHTS
 from gen.tiling import arrange

@@ -9,7 +9,7 @@ import torch
 from benchmarks.gpu import Figures, require
 from benchmarks.gpu.instruments import clock, counting_eager_blocks, relative_error, timed
 from benchmarks.gpu.workload import PROMPT, workload_for
-from gen.cosmos import from_pipeline
+from gen.cosmos.model import from_pipeline
 
 MAX_DIFFERENCE = 0.05  # relative; fused kernels round differently, and bf16 is about 0.02 from fp32 after 28 blocks
 ROUNDS = 2

@@ -10,8 +10,8 @@ from benchmarks.gpu import Figures, require
 from benchmarks.gpu.instruments import relative_error
 from benchmarks.gpu.workload import PROMPT, NetworkInputs, workload_for
 from gen.card import Card
-from gen.cosmos import from_pipeline
-from gen.stock import StockModel
+from gen.cosmos.model import from_pipeline
+from gen.cosmos.stock import StockModel
 from reelkit.episode import Frames
 from tests.support import random_cosmos
 

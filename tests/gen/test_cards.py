@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dreamreel.config import PRESETS
 from dreamreel.locations import find_card, find_dataset
-from gen.memory import generation_bytes, text_encoder_parameters, transformer_parameters, tuning_bytes
+from gen.cosmos.memory import generation_bytes, text_encoder_parameters, transformer_parameters, tuning_bytes
 from reelkit.errors import InputError
 from reelkit.serialization import to_json
 from tests.support import random_cosmos

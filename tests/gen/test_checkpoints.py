@@ -14,8 +14,8 @@ from dreamreel.run.driver import run
 from dreamreel.training import finetune
 from gen import lora
 from gen.checkpoint import read_adapter, read_checkpoint
+from gen.cosmos.pipeline import load_pipeline, place_weights
 from gen.load import load_model
-from gen.pipeline import load_pipeline, place_weights
 from gen.sources import fingerprint
 from reelkit.errors import InputError
 from reelkit.storage.folder import Folder
@@ -223,7 +223,7 @@ def test_weights_that_a_checkpoint_replaces_are_neither_needed_nor_hashed(base, 
     card = replace(find_card(folder), checkpoint=str(tmp_path / "iter.pt"), lora_alpha=8)
     fetched = []
     monkeypatch.setattr(Folder, "cached", lambda store, key: fetched.append(key) or store.path(key))
-    monkeypatch.setattr("gen.pipeline.MIN_BYTES_PER_MAPPING", 1)
+    monkeypatch.setattr("gen.cosmos.pipeline.MIN_BYTES_PER_MAPPING", 1)
     fingerprint(card)
     torch.testing.assert_close(loaded(card).transformer.state_dict(), merged.transformer.state_dict())
     assert "vae/diffusion_pytorch_model.safetensors" in fetched

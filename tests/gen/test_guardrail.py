@@ -133,7 +133,7 @@ def test_a_missing_system_library_is_named_with_its_package(tmp_path, monkeypatc
 
 def test_loading_cosmos_leaves_autograd_on(config):
     code = (
-        "import sys, torch; from dreamreel.locations import find_card; from gen.pipeline import load_pipeline;"
+        "import sys, torch; from dreamreel.locations import find_card; from gen.cosmos.pipeline import load_pipeline;"
         "load_pipeline(find_card(sys.argv[1]), torch.float32);"
         "print('retinaface' in sys.modules, torch.is_grad_enabled())"
     )

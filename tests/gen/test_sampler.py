@@ -9,13 +9,13 @@ from torch.nn.attention import SDPBackend
 
 from benchmarks.sampler import forwards
 from gen.chain import next_chunk
-from gen.cosmos import from_pipeline
+from gen.cosmos.model import from_pipeline
+from gen.cosmos.stock import StockModel
 from gen.diffusion.latent_model import draw_noise, to_frames, to_pixels
 from gen.diffusion.solvers import EdmSolver, fast, sample
 from gen.diffusion.transformer import Network
 from gen.load import enough_memory
 from gen.lora import compile_for_training, objective, with_lora
-from gen.stock import StockModel
 from gen.world_model import NotFiniteError
 from reelkit.errors import HardwareError, InputError
 from reelkit.storage.folder import Folder

@@ -11,7 +11,7 @@ from diffusers.models.transformers import transformer_cosmos
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from gen.card import Card
-from gen.pipeline import KARRAS_SIGMAS, PIPELINES, GuardedByTheChain
+from gen.cosmos.pipeline import KARRAS_SIGMAS, PIPELINES, GuardedByTheChain
 
 TINY = {"num_attention_heads": 2, "attention_head_dim": 16, "num_layers": 2, "text_embed_dim": 32, "adaln_lora_dim": 4}
 SMALL = TINY | {"num_attention_heads": 4, "attention_head_dim": 32, "num_layers": 4, "adaln_lora_dim": 16}

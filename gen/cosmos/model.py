@@ -10,12 +10,12 @@ from torch import Tensor
 
 from gen.card import Card
 from gen.checkpoint import WeightPatch
+from gen.cosmos.pipeline import negative_prompt, place_weights, precision
 from gen.diffusion.latent_model import LatentModel
 from gen.diffusion.solvers import DiffusersSolver, EdmSolver, Solver, fast
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import WanVae, patch_cpu_norm
 from gen.files import Files
-from gen.pipeline import negative_prompt, place_weights, precision
 
 
 def load_vae(card: Card, device: torch.device) -> WanVae:
