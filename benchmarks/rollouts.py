@@ -8,8 +8,8 @@ from benchmarks.runs import exported, seams, success
 from dreamreel import sandbox
 from dreamreel.locations import find_card
 from gen.card import CARD
+from gen.families.miniature import MINIATURE_WEIGHTS
 from gen.miniature import Miniature, read_miniature, train_transformer
-from gen.sources import MINIATURE_WEIGHTS
 from reelkit.lerobot.reader import open_dataset
 from reelkit.storage.folder import Folder
 from reelkit.text import text_table

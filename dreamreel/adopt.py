@@ -7,7 +7,9 @@ from pathlib import Path
 from dreamreel.locations import find_card, find_dataset, open_out
 from gen.card import CARD, FILES, Card
 from gen.checkpoint import WeightPatch, weight_patches
+from gen.cosmos.family import CosmosFamily, cosmos_family
 from gen.cosmos.pipeline import empty_transformer
+from gen.families import family_of
 from gen.files import HUB
 from gen.sources import ADAPTER_CONFIG
 from reelkit.errors import InputError, WorkError
@@ -38,8 +40,9 @@ def adopt(
     """
     start = find_card(base).at_tuning_size()
     real = find_dataset(dataset)
-    if not start.is_cosmos:
-        raise InputError("a miniature has its card already: --base must be a Cosmos model, such as predict2-2b")
+    family = family_of(start)
+    if not isinstance(family, CosmosFamily):
+        raise InputError(f"{base} is of the family {family.name}: --base must be a Cosmos model, such as predict2-2b")
     store = open_out(out, real)
     store.require_empty()
     height, width = _parse_size(size) if size else (start.height, start.width)
@@ -48,7 +51,7 @@ def adopt(
         height=height,
         width=width,
         steps_per_frame=steps_per_frame,
-        fps=start.fps if start.family == "cosmos3" else None,
+        fps=start.fps if family.is_conditioned_on_fps else None,
         prompt_template=start.prompt_template if prompt_template is None else prompt_template,
         ema=start.ema if ema is None else ema,
     )
@@ -132,9 +135,8 @@ def _check_keys(card: Card, tune: WeightPatch) -> None:
 def _conditions(card: Card, tune: WeightPatch | None) -> str:
     """What no checkpoint file states, with the option that changes each."""
     schedule = f"shift {card.shift:g}" if card.schedule == "shift" else card.schedule or "as shipped"
-    other_base = (
-        "--base; NVIDIA's robot recipe starts from a -pretrained one" if card.family == "predict2.5" else "--base"
-    )
+    advice = cosmos_family(card).base_advice
+    other_base = f"--base; {advice}" if advice else "--base"
     rows = [
         ("prompt", "--prompt-template", card.prompt_template),
         ("size", "--size", f"{card.height}x{card.width}"),

@@ -8,6 +8,7 @@ from typing import Literal
 
 import yaml
 
+from gen.families import family_of
 from gen.tiling import Grid, Tiling, arrange
 from reelkit.errors import InputError, choices
 from reelkit.migrations import upgrade_card
@@ -17,22 +18,25 @@ from reelkit.storage.locations import open_file
 
 CARD = "model.yaml"
 FILES = ".pt", ".pth", ".safetensors"  # weights with any other name are a folder
-MAX_SIDE_PIXELS = 4096  # on a side
+MAX_SIDE_PIXELS = 4096
+MIN_FRAMES = 9  # in a chunk, which leaves four new ones after the longest context
 MAX_FRAMES = 1001  # in a chunk
+MIN_STEPS = 2  # of denoising
 MIN_STEPS_PER_FRAME = 0.1
 MAX_STEPS_PER_FRAME = 10.0
 TASK = "{task}"
 DREAMGEN_PREFIX = "The robot arm is performing a task. "
 CONTEXT_TIME = 1e-4  # the noise level that most checkpoints label their context frames with
 
-Family = Literal["miniature", "predict2", "predict2.5", "cosmos3"]
 ContextTime = float | Literal["current"]  # "current" is the noise level of the frames that are being generated
 
 
 @dataclass(frozen=True, kw_only=True)
 class Card:
+    """All that belongs to one checkpoint. docs/generation.md explains each key."""
+
     format: int = 2
-    family: Family
+    family: str  # the name of one of those in gen/families/
     weights: str  # hf://owner/name, or a folder
     revision: str | None = None
     checkpoint: str | None = None  # a file that replaces the transformer in `weights`
@@ -58,80 +62,100 @@ class Card:
     schema: Schema | None = None  # of the dataset that it was tuned on
 
     def __post_init__(self) -> None:
-        if not 9 <= self.frames <= MAX_FRAMES or (self.frames - 1) % 4:
-            raise InputError(f"frames: {self.frames} must be 4k + 1 and from 9 to {MAX_FRAMES}, such as 93")
-        if any(side % 16 or not 0 < side <= MAX_SIDE_PIXELS for side in (self.width, self.height)):
+        self._check_size()
+        self._check_time_base()
+        self._check_sampling()
+        if not isinstance(self.tiles, str) and len({len(row) for row in self.tiles}) != 1:
+            raise InputError("the rows of tiles must be equally long")
+        if TASK not in self.prompt_template:
+            raise InputError(f'the prompt template "{self.prompt_template}" must hold {TASK}, where the task goes')
+        family_of(self).check_card(self)
+
+    def _check_size(self) -> None:
+        family = family_of(self)
+        if not MIN_FRAMES <= self.frames <= MAX_FRAMES:
+            raise InputError(f"frames: {self.frames} must be from {MIN_FRAMES} to {MAX_FRAMES}")
+        if (self.frames - 1) % family.temporal_compression:
+            raise InputError(f"frames: {self.frames} must be {family.temporal_compression}k + 1, for a whole number k")
+        if any(side % family.side_multiple or not 0 < side <= MAX_SIDE_PIXELS for side in (self.width, self.height)):
             raise InputError(
-                f"{self.width}x{self.height}: each side must divide by 16 and be at most {MAX_SIDE_PIXELS}"
+                f"{self.width}x{self.height}: each side must divide by {family.side_multiple} "
+                f"and be at most {MAX_SIDE_PIXELS}"
             )
-        if not 0 < (self.steps_per_frame or self.fps or 0) < float("inf"):
+
+    def _check_time_base(self) -> None:
+        if not 0 < (self.steps_per_frame or self.fps or 0) < math.inf:
             raise InputError("steps_per_frame is needed: 1 if the model was tuned on consecutive frames")
         if self.steps_per_frame and not MIN_STEPS_PER_FRAME <= self.steps_per_frame <= MAX_STEPS_PER_FRAME:
             raise InputError(
                 f"steps_per_frame must be from {MIN_STEPS_PER_FRAME} to {MAX_STEPS_PER_FRAME:g}, "
                 f"not {self.steps_per_frame:g}"
             )
-        if self.steps < 2 or self.guidance < 0:
-            raise InputError("steps must be at least 2, and guidance at least 0")
-        if not isinstance(self.tiles, str) and len({len(row) for row in self.tiles}) != 1:
-            raise InputError("the rows of tiles must be equally long")
-        if TASK not in self.prompt_template:
-            raise InputError(f'the prompt template "{self.prompt_template}" must hold {TASK}, where the task goes')
-        self._check_noise_levels()
 
-    def _check_noise_levels(self) -> None:
+    def _check_sampling(self) -> None:
+        if self.steps < MIN_STEPS or self.guidance < 0:
+            raise InputError(f"steps must be at least {MIN_STEPS}, and guidance at least 0")
         if self.context_time != "current" and not 0 <= self.context_time < 1:
             raise InputError(f"context_time: {self.context_time} must be from 0 to 1, or `current`")
-        if self.context_time == "current" and self.family != "predict2.5":
-            raise InputError("context_time: current is only for the family predict2.5")
-        if self.schedule == "shift" and self.family in ("miniature", "predict2"):
-            raise InputError(f"schedule: shift is not for the family {self.family}, which has only karras")
         if not 0 < self.shift < math.inf:
             raise InputError(f"shift: {self.shift} must be above 0")
 
     @property
     def is_cosmos(self) -> bool:
-        return self.family != "miniature"
+        return family_of(self).has_guardrail
 
-    def dtype_on(self, device: str) -> str:
-        return self.dtype or ("float32" if device == "cpu" else "bfloat16")
-
-    def at_tuning_size(self) -> "Card":
-        height, width = self.tuning_size or (self.height, self.width)
-        return replace(self, height=height, width=width, tuning_size=None)
+    @property
+    def latent_frames(self) -> int:
+        """The number of frames in a chunk's latents."""
+        return 1 + (self.frames - 1) // family_of(self).temporal_compression
 
     @property
     def tiling(self) -> Tiling:
+        """Where each camera is in a frame. Only a card that `fitted` has returned is sure to have this."""
         assert not isinstance(self.tiles, str), "call fitted() first"
         return Tiling(self.tiles, self.height, self.width)
 
+    def dtype_on(self, device: str) -> str:
+        """Return the name of the dtype in which the model computes on `cpu` or `cuda`."""
+        return self.dtype or ("float32" if device == "cpu" else "bfloat16")
+
+    def at_tuning_size(self) -> "Card":
+        """Return the card with the height and width at which its model is usually tuned."""
+        height, width = self.tuning_size or (self.height, self.width)
+        return replace(self, height=height, width=width, tuning_size=None)
+
     def fitted(self, schema: Schema) -> "Card":
-        """With its tiles and time base spelt out for this dataset."""
+        """Return the card with its tiles and its `steps_per_frame` worked out for a dataset."""
         tiles = arrange(schema.cameras, self.tiles) if isinstance(self.tiles, str) else self.tiles
-        tiled, filmed = sorted(key for row in tiles for key in row if key), sorted(c.key for c in schema.cameras)
-        if tiled != filmed:
+        in_card = sorted(key for row in tiles for key in row if key)
+        in_dataset = sorted(camera.key for camera in schema.cameras)
+        if in_card != in_dataset:
             raise InputError(
-                f"the model's card tiles {', '.join(tiled)}\n  but the dataset has {', '.join(filmed) or 'no camera'}\n"
+                f"the model's card tiles {', '.join(in_card)}\n"
+                f"  but the dataset has {', '.join(in_dataset) or 'no camera'}\n"
                 "  write a card for this dataset with `dreamreel card`, or tune a model with `dreamreel finetune`"
             )
         return replace(self, tiles=tiles, steps_per_frame=self.steps_per_frame or schema.fps / (self.fps or 1))
 
     def prompt(self, text: str) -> str:
-        """What the model is told, for a task or for a whole prompt that follows the template already."""
+        """Return the model's prompt for a task. Text that follows the template already is returned as it is."""
         if self.prompts is not None and text not in self.prompts:
             raise InputError(f'this miniature was not trained on the task "{text}": {choices(text, self.prompts)}')
-        return text if self._match(text) else self.prompt_template.replace(TASK, self.task(text))
+        return text if self._match_template(text) else self.prompt_template.replace(TASK, self.task(text))
 
     def task(self, text: str) -> str:
-        """The task alone, without the template or DreamGen's prefix: a policy is evaluated without them."""
-        match = self._match(text) or self._match(text.removeprefix(DREAMGEN_PREFIX))
-        return (match["task"] if match else text).removeprefix(DREAMGEN_PREFIX)
+        """Return the task in a prompt, without the template or DreamGen's prefix, as a policy is given it."""
+        match = self._match_template(text) or self._match_template(text.removeprefix(DREAMGEN_PREFIX))
+        task = match["task"] if match else text
+        return task.removeprefix(DREAMGEN_PREFIX)
 
-    def _match(self, text: str) -> re.Match[str] | None:
+    def _match_template(self, text: str) -> re.Match[str] | None:
         before, *after = map(re.escape, self.prompt_template.split(TASK))
-        return re.fullmatch(f"{before}(?P<task>.*){'(?P=task)'.join(after)}\\s*", text, re.DOTALL)
+        rest = "(?P=task)".join(after)  # a template may hold the task several times
+        return re.fullmatch(rf"{before}(?P<task>.*){rest}\s*", text, re.DOTALL)
 
     def to_yaml(self) -> bytes:
+        """Return the content of this card's `model.yaml`."""
         plain = {key: value for key, value in from_json(to_json(self), CARD).items() if value is not None}
         return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120).encode()
 
@@ -140,7 +164,7 @@ _LOCATIONS = "weights", "checkpoint", "adapter"
 
 
 def read_card(location: str) -> Card:
-    """From a YAML file, or a folder that holds `model.yaml`. Relative locations in it start at its folder."""
+    """Read a YAML file, or a folder that holds `model.yaml`. Relative locations in it start at its folder."""
     store, key = open_file(location if is_yaml(location) else f"{location.rstrip('/')}/{CARD}")
     where = store.where(key)
     try:
@@ -152,8 +176,8 @@ def read_card(location: str) -> Card:
     require_format(plain.get("format", 1), Card.format, where)
     plain = upgrade_card(plain, where)
     known = [field.name for field in fields(Card)]
-    for name in plain.keys() - known:
-        raise InputError(f"{where} has the unknown key {name}: {choices(str(name), known)}")
+    if unknown := [str(name) for name in plain if name not in known]:
+        raise InputError(f"{where} has the unknown key {unknown[0]}: {choices(unknown[0], known)}")
     for name in _LOCATIONS:
         value = plain.get(name)
         if isinstance(value, str) and "://" not in value and not value.startswith(("/", "~")):

@@ -23,6 +23,7 @@ VERSION = "0.4.0.post1"  # of the package cosmos_guardrail
 BLOCKLIST = HubFiles("nvidia/Cosmos-Guardrail1", "d6d4bfa899a71454a700907664f3e88f503950cf", ["blocklist/custom/*"])
 TEXT_MODEL = HubFiles("mistralai/Shieldstral-1.0-3B", "003ec7e2b0bab5f0e6307edbaf186fa5822b76f5", ["*.safetensors"])
 FACE_FILTER = HubFiles("nvidia/Cosmos-1.0-Guardrail", None, ["face_blur_filter/Resnet50_Final.pth"])
+HUB_FILES = BLOCKLIST, TEXT_MODEL, FACE_FILTER
 BLOCKED_PROMPT = "the guardrail blocked the prompt"
 
 
@@ -53,7 +54,7 @@ def require_importable() -> None:
 
 
 def keeping_autograd() -> AbstractContextManager[object]:
-    """For importing the guardrail, or a pipeline that does. Its face detector switches autograd off for good."""
+    """Return a context for importing the guardrail, or a pipeline that does: that import switches autograd off."""
     import torch
 
     return torch.set_grad_enabled(torch.is_grad_enabled())
@@ -78,7 +79,7 @@ def blocked_prompts(prompts: Iterable[str], device: str) -> list[str]:
     with keeping_autograd():
         from cosmos_guardrail import CosmosSafetyChecker
 
-    with _loading(BLOCKLIST, TEXT_MODEL, FACE_FILTER):
+    with _loading(*HUB_FILES):
         checker = CosmosSafetyChecker(model_mode="generation")  # NVIDIA's mode for making video
     checker.to(device)
     blocked = [prompt for prompt in dict.fromkeys(prompts) if not checker.check_text_safety(prompt)]
@@ -100,6 +101,7 @@ class Guardrail:
             self.face_filter = RetinaFaceFilter().to(device)
 
     def require_allowed(self, prompt: str) -> None:
+        """Raise BlockedError unless the prompt has passed the text check."""
         if prompt not in self.allowed_prompts:
             raise BlockedError(BLOCKED_PROMPT)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gen.card import CARD, Card
 from gen.checkpoint import WeightPatch
+from gen.cosmos.family import predict_family
 from gen.cosmos.model import embed_and_place
 from gen.cosmos.pipeline import load_pipeline, precision
 from gen.diffusion.latent_model import to_pixels
@@ -40,8 +41,8 @@ class Recipe:
 
 
 def objective(card: Card) -> FlowMatchingLoss:
-    """Each family's own noise levels: Predict2 scales them by the root of the latent frames, and 2.5 by 5."""
-    shift = math.sqrt(1 + card.frames // 4) if card.family == "predict2" else 5
+    """Return the loss at the noise levels at which NVIDIA trains the card's family."""
+    shift = predict_family(card).median_training_sigma(card)
     return FlowMatchingLoss(centre=math.log(shift), spread=1, very_noisy=0.05)
 
 

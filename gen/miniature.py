@@ -13,7 +13,7 @@ from gen.diffusion.loss import PROMPT_DROPOUT, FlowMatchingLoss
 from gen.diffusion.solvers import EdmSolver, fast
 from gen.diffusion.tile_autoencoder import TILE, Codec, pack
 from gen.diffusion.transformer import Network
-from gen.sources import MINIATURE_WEIGHTS
+from gen.families.miniature import FAMILY, MINIATURE_WEIGHTS
 from gen.tiling import arrange
 from reelkit.episode import Episode
 from reelkit.parallel import prefetch_map
@@ -85,7 +85,7 @@ def train_miniature(
 ) -> dict[str, list[float]]:
     """From pictures and tasks alone. Returns each stage's losses."""
     card = Card(
-        family="miniature",
+        family=FAMILY.name,
         weights=".",
         width=TILE * len(schema.cameras),
         height=TILE,

@@ -1,8 +1,11 @@
-"""What the chain asks of a world model."""
+"""What the chain asks of a world model. Frames are uint8 RGB [T, H, W, 3], with all cameras tiled into each."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from reelkit.episode import Frames
+
+Reconstruct = Callable[[Frames], Frames]  # a model's `reconstruct`, without the rest of the model
 
 
 class NotFiniteError(Exception):
@@ -11,9 +14,9 @@ class NotFiniteError(Exception):
 
 class WorldModel(Protocol):
     def generate(self, context: Frames, prompt: str, seed: int) -> Frames:
-        """A whole chunk of tiled frames, the first of which redraw the context."""
+        """Return a chunk of as many frames as the card states. It begins with the model's version of the context."""
         ...
 
     def reconstruct(self, frames: Frames) -> Frames:
-        """1 + 4k real frames, passed through the model's codec."""
+        """Return real frames, at most a chunk of them, as they look after the model has encoded and decoded them."""
         ...

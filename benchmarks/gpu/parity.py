@@ -11,7 +11,7 @@ from benchmarks.gpu.instruments import relative_error
 from benchmarks.gpu.workload import PROMPT, NetworkInputs, workload_for
 from gen.card import Card
 from gen.cosmos.model import from_pipeline
-from gen.cosmos.stock import StockModel
+from gen.cosmos.stock import StockPredict
 from reelkit.episode import Frames
 from tests.support import random_cosmos
 
@@ -58,7 +58,7 @@ def _stock(card: Card, pipeline: Any, context: Frames, inputs: NetworkInputs) ->
     text = pipeline.encode_prompt(PROMPT, do_classifier_free_guidance=False, device=device)[0]
     return {
         "network": random_cosmos.stock_forward(pipeline.transformer, *inputs, text),
-        "sampler": StockModel(card, pipeline, device).latents(context, PROMPT, SEED),
+        "sampler": StockPredict(card, pipeline, device).latents(context, PROMPT, SEED),
     }
 
 

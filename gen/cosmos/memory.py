@@ -7,50 +7,53 @@ from gen.files import Files
 from reelkit.hardware import GB
 from reelkit.serialization import from_json
 
+TRANSFORMER_CONFIG = "transformer/config.json"
+TEXT_ENCODER_CONFIG = "text_encoder/config.json"
 PROCESS_BYTES = 1 * GB  # torch's libraries on the host, or CUDA's context on a GPU
 # These three are in units of one stored number, and come from tracing the 2B and 14B models on fake tensors.
 ACTIVATIONS_PER_TOKEN_AND_CHANNEL = 29
 GRADIENTS_PER_TOKEN_AND_CHANNEL = 41  # besides the input of each block, which gradient checkpointing keeps
 VAE_ACTIVATIONS_PER_PIXEL = 5000
-TOKEN_SIDE = 16  # pixels
+BYTES_PER_NUMBER = {"float32": 4, "bfloat16": 2}
 
 
-def generation_bytes(card: Card, device: str, sampler: str) -> int:
-    """On the device that computes. Only `sampler=stock` keeps the text encoder beside the transformer."""
+def generation_bytes(card: Card, token_side: int, device: str, keeps_text_encoder: bool) -> int:
+    """Return the bytes that making a chunk needs on the device. `token_side` is in pixels.
+
+    Unless the text encoder is kept, it is freed before the transformer is loaded.
+    """
     transformer, text_encoder = _configs(card)
     decoding = VAE_ACTIVATIONS_PER_PIXEL * card.width * card.height
-    denoising = ACTIVATIONS_PER_TOKEN_AND_CHANNEL * _tokens(card) * _width(transformer)
+    denoising = ACTIVATIONS_PER_TOKEN_AND_CHANNEL * _tokens(card, token_side) * _width(transformer)
     working = transformer_parameters(transformer) + max(decoding, denoising)
     text = text_encoder_parameters(text_encoder)
-    return _in_bytes(working + text if sampler == "stock" else max(working, text), card, device)
+    return _in_bytes(working + text if keeps_text_encoder else max(working, text), card, device)
 
 
-def tuning_bytes(card: Card, device: str, batch: int) -> int:
-    """For a LoRA step on `batch` clips."""
+def tuning_bytes(card: Card, token_side: int, device: str, batch: int) -> int:
+    """Return the bytes that a LoRA step on `batch` clips needs on the device. `token_side` is in pixels."""
     transformer, text_encoder = _configs(card)
     per_token = (GRADIENTS_PER_TOKEN_AND_CHANNEL + transformer["num_layers"]) * _width(transformer)
-    working = transformer_parameters(transformer) + batch * _tokens(card) * per_token
+    working = transformer_parameters(transformer) + batch * _tokens(card, token_side) * per_token
     return _in_bytes(max(working, text_encoder_parameters(text_encoder)), card, device)
 
 
 def _in_bytes(numbers: int, card: Card, device: str) -> int:
-    return int(PROCESS_BYTES + numbers * (4 if card.dtype_on(device) == "float32" else 2))
+    return int(PROCESS_BYTES + numbers * BYTES_PER_NUMBER[card.dtype_on(device)])
 
 
 def _configs(card: Card) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Of the transformer and of the text encoder. Cosmos 3 has no text encoder."""
-    keys = ["transformer/config.json", "text_encoder/config.json"]
-    folder = Files(card.weights, card.revision, keys).fetch()
+    """Return the configurations of the transformer and the text encoder. The second is empty if there is none."""
+    folder = Files(card.weights, card.revision, [TRANSFORMER_CONFIG, TEXT_ENCODER_CONFIG]).fetch()
 
     def read(key: str) -> dict[str, Any]:
         return dict(from_json((folder / key).read_bytes(), key)) if (folder / key).exists() else {}
 
-    return read(keys[0]), read(keys[1])
+    return read(TRANSFORMER_CONFIG), read(TEXT_ENCODER_CONFIG)
 
 
-def _tokens(card: Card) -> int:
-    side = 2 * TOKEN_SIDE if card.family == "cosmos3" else TOKEN_SIDE
-    return (1 + card.frames // 4) * (card.height // side) * (card.width // side)
+def _tokens(card: Card, token_side: int) -> int:
+    return card.latent_frames * (card.height // token_side) * (card.width // token_side)
 
 
 def _width(config: dict[str, Any]) -> int:
@@ -58,7 +61,7 @@ def _width(config: dict[str, Any]) -> int:
 
 
 def transformer_parameters(config: dict[str, Any]) -> int:
-    """Those in its blocks, which are nearly all."""
+    """Return the number of parameters in a transformer's blocks, which hold nearly all of them."""
     if "hidden_size" in config:  # Cosmos 3 is a language model with a second set of weights for video
         return 2 * _language_model_parameters(config)
     width = _width(config)
@@ -69,6 +72,7 @@ def transformer_parameters(config: dict[str, Any]) -> int:
 
 
 def text_encoder_parameters(config: dict[str, Any]) -> int:
+    """Return about how many parameters a T5 encoder or a language model has, and 0 for an empty configuration."""
     if "d_model" in config:  # T5
         attention = 4 * config["num_heads"] * config["d_kv"]
         return int(config["num_layers"] * config["d_model"] * (attention + 2 * config["d_ff"]))

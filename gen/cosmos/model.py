@@ -10,9 +10,10 @@ from torch import Tensor
 
 from gen.card import Card
 from gen.checkpoint import WeightPatch
+from gen.cosmos.family import predict_family
 from gen.cosmos.pipeline import negative_prompt, place_weights, precision
 from gen.diffusion.latent_model import LatentModel
-from gen.diffusion.solvers import DiffusersSolver, EdmSolver, Solver, fast
+from gen.diffusion.solvers import fast
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import WanVae, patch_cpu_norm
 from gen.files import Files
@@ -59,14 +60,12 @@ def from_pipeline(
 ) -> LatentModel:
     negative = negative_prompt(card, pipeline)
     texts = embed_and_place(pipeline, tunes, [negative, *prompts], device)
-    solver: Solver = (
-        EdmSolver(card.steps) if card.family == "predict2" else DiffusersSolver(pipeline.scheduler, card.steps)
-    )
+    solver = fast(card.steps) if sampler == "fast" else predict_family(card).exact_solver(pipeline, card)
     model = LatentModel(
         card=card,
         network=Network(pipeline.transformer, context_time=card.context_time),
         codec=WanVae(patch_cpu_norm(pipeline.vae.to(device))),
-        solver=fast(card.steps) if sampler == "fast" else solver,
+        solver=solver,
         texts=texts,
         negative=texts[negative],
     )

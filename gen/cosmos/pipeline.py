@@ -11,19 +11,15 @@ import torch
 
 from gen.card import Card
 from gen.checkpoint import WeightPatch, weight_patches
+from gen.cosmos.family import TRANSFORMER_WEIGHTS, cosmos_family
+from gen.cosmos.memory import TRANSFORMER_CONFIG
 from gen.files import Files
 from gen.guardrail import keeping_autograd
-from gen.sources import TRANSFORMER_WEIGHTS, base_files
 from reelkit.errors import InputError
 
-PIPELINES = {
-    "predict2": "Cosmos2VideoToWorldPipeline",
-    "predict2.5": "Cosmos2_5_PredictBasePipeline",
-    "cosmos3": "Cosmos3OmniPipeline",
-}
 QK_NORM_EPSILON = 1e-6  # as NVIDIA trains it; diffusers has 1e-5
 KARRAS_SIGMAS = {"sigma_max": 200.0, "sigma_min": 0.01}  # of the post-trained Predict2.5
-MIN_BYTES_PER_MAPPING = 2**27
+MIN_BYTES_PER_MAPPING = 2**27  # that are read from a checkpoint before it is mapped again
 MAX_MAPPINGS = 48
 
 
@@ -41,16 +37,17 @@ class GuardedByTheChain:
 
 
 def precision(card: Card, device: torch.device) -> torch.dtype:
+    """Return the dtype in which the card's model computes on the device."""
     dtype: torch.dtype = getattr(torch, card.dtype_on(device.type))
     return dtype
 
 
 def empty_transformer(card: Card, dtype: torch.dtype = torch.float32) -> Any:
-    """The base model's shapes, without fetching its weights."""
+    """Return the base's transformer on the meta device, which has shapes but no weights. None are fetched."""
     from accelerate import init_empty_weights
 
-    folder = Files(card.weights, card.revision, ["transformer/config.json"]).fetch()
-    kind = diffusers.Cosmos3OmniTransformer if card.family == "cosmos3" else diffusers.CosmosTransformer3DModel
+    folder = Files(card.weights, card.revision, [TRANSFORMER_CONFIG]).fetch()
+    kind = getattr(diffusers, cosmos_family(card).transformer_class)
     with init_empty_weights():
         transformer = kind.from_config(kind.load_config(folder / "transformer")).eval()
     for name, parameter in transformer.named_parameters():
@@ -62,7 +59,8 @@ def empty_transformer(card: Card, dtype: torch.dtype = torch.float32) -> Any:
 def load_pipeline(card: Card, dtype: torch.dtype) -> tuple[Any, list[WeightPatch]]:
     """Return the pipeline on the CPU, and the fine-tunes that `place_weights` has yet to put into its transformer."""
     tunes = weight_patches(card)
-    files = base_files(card)
+    family = cosmos_family(card)
+    files = family.base_files(card)
     parts: dict[str, object] = {"safety_checker": GuardedByTheChain()}
     if tunes:
         empty = empty_transformer(card, dtype)
@@ -76,19 +74,21 @@ def load_pipeline(card: Card, dtype: torch.dtype) -> tuple[Any, list[WeightPatch
     lacking = [name for name, value in pipeline.transformer.state_dict().items() if value.is_meta]
     if lacking and "transformer" not in parts:
         raise InputError(f"the transformer in {card.weights} lacks {lacking[0]}")
-    if card.family != "cosmos3":
-        for block in pipeline.transformer.transformer_blocks:
-            for attention in block.attn1, block.attn2:
-                attention.norm_q.eps = attention.norm_k.eps = QK_NORM_EPSILON
-    if card.schedule and card.family != "predict2":
-        pipeline.scheduler = _unipc(card, pipeline.scheduler.config)
+    family.configure(pipeline, card)
     pipeline.set_progress_bar_config(disable=True)
     return pipeline, tunes
 
 
+def load_patched_pipeline(card: Card, device: torch.device) -> Any:
+    """Return the pipeline with its whole transformer on the device, and the card's fine-tunes applied to it."""
+    pipeline, tunes = load_pipeline(card, precision(card, device))
+    place_weights(pipeline.transformer, tunes, device, list(pipeline.transformer.state_dict()))
+    return pipeline
+
+
 def _from_folder(card: Card, folder: Path, dtype: torch.dtype, parts: dict[str, object]) -> Any:
     with keeping_autograd():
-        kind = getattr(diffusers, PIPELINES[card.family])
+        kind = getattr(diffusers, cosmos_family(card).pipeline_class)
     try:
         # diffusers cannot read an index that names the checker's class, and drops the checker if the index says so.
         index = kind.load_config(folder) | {"safety_checker": [None, None]}
@@ -101,13 +101,24 @@ def _from_folder(card: Card, folder: Path, dtype: torch.dtype, parts: dict[str, 
         ) from None
 
 
-def _unipc(card: Card, shipped: dict[str, object]) -> Any:
+def set_qk_norm_epsilon(transformer: Any) -> None:
+    """Give the query and key norms of a `CosmosTransformer3DModel` the epsilon that they were trained with."""
+    for block in transformer.transformer_blocks:
+        for attention in block.attn1, block.attn2:
+            attention.norm_q.eps = QK_NORM_EPSILON
+            attention.norm_k.eps = QK_NORM_EPSILON
+
+
+def set_schedule(pipeline: Any, card: Card) -> None:
+    """Give the pipeline a UniPC scheduler with the card's noise levels, if the card states any."""
+    if card.schedule is None:
+        return
     settings: dict[str, object] = {"use_flow_sigmas": True, "prediction_type": "flow_prediction"}
     if card.schedule == "karras":
         settings |= {"use_karras_sigmas": True, **KARRAS_SIGMAS}
     else:
         settings |= {"use_karras_sigmas": False, "flow_shift": card.shift}
-    return diffusers.UniPCMultistepScheduler.from_config(shipped, **settings)
+    pipeline.scheduler = diffusers.UniPCMultistepScheduler.from_config(pipeline.scheduler.config, **settings)
 
 
 @torch.no_grad()
@@ -139,6 +150,7 @@ def place_weights(transformer: Any, tunes: Sequence[WeightPatch], device: torch.
 
 
 def negative_prompt(card: Card, pipeline: Any) -> str:
+    """Return the card's negative prompt, or else the pipeline's default one."""
     if card.negative_prompt is not None:
         return card.negative_prompt
     return str(sys.modules[type(pipeline).__module__].DEFAULT_NEGATIVE_PROMPT)

@@ -6,6 +6,14 @@ import torch
 from diffusers.models.autoencoders.autoencoder_kl_wan import WanRMS_norm
 from torch import Tensor, nn
 
+LATENT_SIDE = 8  # pixels on each side of one latent
+TEMPORAL_COMPRESSION = 4  # video frames in each latent frame but the first, which holds one
+
+
+def latent_frames(num_frames: int) -> int:
+    """Return how many latent frames hold 1 + 4k video frames."""
+    return 1 + (num_frames - 1) // TEMPORAL_COMPRESSION
+
 
 class _ChannelNorm(nn.Module):
     def __init__(self, stock: Any) -> None:

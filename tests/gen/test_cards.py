@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from dreamreel.config import PRESETS
 from dreamreel.locations import find_card, find_dataset
-from gen.cosmos.memory import generation_bytes, text_encoder_parameters, transformer_parameters, tuning_bytes
+from gen.cosmos.memory import text_encoder_parameters, transformer_parameters
+from gen.families import family_of
 from reelkit.errors import InputError
 from reelkit.serialization import to_json
 from tests.support import random_cosmos
@@ -62,7 +63,9 @@ def test_any_task_comes_back_out_of_its_prompt(task, template):
     [
         ("frames: 400001", "9 to 1001"),
         ("steps_per_frame: 100000", "0.1 to 10"),
-        ("context_time: current", "only for the family predict2.5"),
+        ("context_time: current", "not for the family predict2,"),
+        ("family: predict3", "did you mean predict2"),
+        ("family: user", "cannot name code"),
         ("schedule: shift", "only karras"),
         ("prompt_prefix: 'A robot. '", "keep only the template"),
     ],
@@ -91,5 +94,5 @@ def test_memory_follows_the_models_size(tmp_path, size, generating, tuning):
         (tmp_path / part).mkdir()
         (tmp_path / part / "config.json").write_bytes(to_json(config))
     card = replace(find_card("predict2-2b"), weights=str(tmp_path))
-    assert generation_bytes(card, "cuda", "exact") / 1e9 == pytest.approx(generating, rel=0.03)
-    assert tuning_bytes(card, "cuda", 1) / 1e9 == pytest.approx(tuning, rel=0.03)
+    assert family_of(card).memory_bytes(card, "cuda", "exact") / 1e9 == pytest.approx(generating, rel=0.03)
+    assert family_of(card).tuning_memory_bytes(card, "cuda", 1) / 1e9 == pytest.approx(tuning, rel=0.03)

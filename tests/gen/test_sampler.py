@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend
 from benchmarks.sampler import forwards
 from gen.chain import next_chunk
 from gen.cosmos.model import from_pipeline
-from gen.cosmos.stock import StockModel
+from gen.cosmos.stock import StockOmni, StockPredict
 from gen.diffusion.latent_model import draw_noise, to_frames, to_pixels
 from gen.diffusion.solvers import EdmSolver, fast, sample
 from gen.diffusion.transformer import Network
@@ -61,7 +61,7 @@ def test_three_chained_chunks_equal_the_stock_pipelines(family, context):
         made(family),
         made(family, torch.bfloat16),
     )
-    stock, tail, mine, theirs = StockModel(model.card, made(family), CPU), START[-context:], [], []
+    stock, tail, mine, theirs = StockPredict(model.card, made(family), CPU), START[-context:], [], []
     for seed in range(3):
         exact = stock_latents(pipeline, model.card, tail, seed)
         assert (model.latents(tail, PROMPT, seed) - exact).norm() / exact.norm() < 2e-5
@@ -77,7 +77,7 @@ def test_three_chained_chunks_equal_the_stock_pipelines(family, context):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_cosmos_3_is_its_stock_pipeline_conditioned_on_the_tail(context, dtype):
     card, tail, pipeline = random_cosmos.card("cosmos3", steps=2, fps=16), START[-context:], made("cosmos3", dtype)
-    model = StockModel(card, made("cosmos3", dtype), CPU)
+    model = StockOmni(card, made("cosmos3", dtype), CPU)
     for seed in range(3):
         expected = pipeline(
             PROMPT,
@@ -167,7 +167,7 @@ def test_context_frames_carry_the_timestep_that_the_card_states(context_time):
     stated = {"conditional_frame_timestep": -1 if context_time == "current" else context_time}
     expected, usual = stock_latents(stock, card, START, 0, **stated), stock_latents(stock, card, START, 0)
     assert (model.latents(START, PROMPT, 0) - expected).norm() < (usual - expected).norm() / 50
-    through_stock = StockModel(card, stock, CPU).generate(START, PROMPT, 0)
+    through_stock = StockPredict(card, stock, CPU).generate(START, PROMPT, 0)
     assert np.abs(model.generate(START, PROMPT, 0).astype(int) - through_stock).max() <= 1
 
 

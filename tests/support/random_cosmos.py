@@ -11,7 +11,9 @@ from diffusers.models.transformers import transformer_cosmos
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from gen.card import Card
-from gen.cosmos.pipeline import KARRAS_SIGMAS, PIPELINES, GuardedByTheChain
+from gen.cosmos.family import CosmosFamily
+from gen.cosmos.pipeline import KARRAS_SIGMAS, GuardedByTheChain
+from gen.families import all_families
 
 TINY = {"num_attention_heads": 2, "attention_head_dim": 16, "num_layers": 2, "text_embed_dim": 32, "adaln_lora_dim": 4}
 SMALL = TINY | {"num_attention_heads": 4, "attention_head_dim": 32, "num_layers": 4, "adaln_lora_dim": 16}
@@ -206,7 +208,8 @@ def save(pipeline, folder, **settings):
     checker, pipeline.safety_checker = pipeline.safety_checker, None
     pipeline.save_pretrained(folder)
     pipeline.safety_checker = checker
-    family = next(name for name, kind in PIPELINES.items() if kind == type(pipeline).__name__)
+    cosmos = [family for family in all_families().values() if isinstance(family, CosmosFamily)]
+    family = next(family.name for family in cosmos if family.pipeline_class == type(pipeline).__name__)
     small = {"weights": ".", "width": 64, "height": 64, "frames": 9, "steps": 2, "negative_prompt": "ugly"}
     (folder / "model.yaml").write_bytes(card(family, **small | settings).to_yaml())
     return folder

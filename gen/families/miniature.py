@@ -1,0 +1,79 @@
+"""The miniature: a world model that trains and runs on a CPU. Its networks and training are in gen/miniature.py."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gen.card import Card
+from gen.family import PILOT_ADVICE, Family, Losses, TuningSettings
+from gen.files import Files
+from gen.world_model import Reconstruct, WorldModel
+from reelkit.episode import Episode
+from reelkit.errors import InputError
+from reelkit.schema import Schema
+from reelkit.storage.store import Store
+
+if TYPE_CHECKING:
+    import torch
+
+MINIATURE_WEIGHTS = "model.safetensors"
+SECONDS_PER_CHUNK = 0.1  # on a CPU
+DEFAULT_BATCH = 192  # clips
+
+
+class MiniatureFamily(Family):
+    name = "miniature"
+    temporal_compression = 4
+    side_multiple = 16
+    trains_from_scratch = True
+
+    def check_sampler(self, sampler: str) -> None:
+        if sampler == "stock":
+            raise InputError("sampler=stock runs a diffusers pipeline, and the miniature has none: use exact or fast")
+
+    def base_files(self, card: Card) -> Files:
+        return Files(card.weights, None, [MINIATURE_WEIGHTS])
+
+    def load_model(self, card: Card, sampler: str, prompts: Sequence[str], device: str) -> WorldModel:
+        import torch
+
+        from gen.miniature import load_miniature
+
+        return load_miniature(card, sampler, torch.device(device))
+
+    def load_autoencoder(self, card: Card, device: str) -> Reconstruct:
+        import torch
+
+        from gen.diffusion.latent_model import reconstruct_frames
+        from gen.miniature import read_miniature
+
+        target = torch.device(device)
+        return partial(reconstruct_frames, read_miniature(card, target).codec, device=target)
+
+    def estimate(self, card: Card) -> tuple[float, str]:
+        return SECONDS_PER_CHUNK, f"an estimate on a CPU; {PILOT_ADVICE}"
+
+    def tune(
+        self,
+        base: Card | None,
+        episodes: Sequence[Episode],
+        schema: Schema,
+        out: Store,
+        settings: TuningSettings,
+        device: "torch.device",
+    ) -> Losses:
+        from gen.miniature import train_miniature
+
+        return train_miniature(
+            episodes,
+            schema,
+            out,
+            codec_steps=settings.autoencoder_steps or settings.steps,
+            steps=settings.steps,
+            batch=settings.batch or DEFAULT_BATCH,
+            seed=settings.seed,
+            device=device,
+        )
+
+
+FAMILY = MiniatureFamily()

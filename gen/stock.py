@@ -1,0 +1,5 @@
+"""The former home of `gen.cosmos.stock`."""
+
+from gen.cosmos.stock import StockPredict
+
+__all__ = ["StockPredict"]
