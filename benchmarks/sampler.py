@@ -21,13 +21,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.gpu import Figures, require
 from benchmarks.gpu.instruments import counting_eager_blocks, describe, peak_gpu_gb, timed, working_device
 from benchmarks.gpu.workload import NEGATIVE_PROMPT, PROMPT, REAL, Workload
+from gen.cosmos.family import predict_family
 from gen.cosmos.model import from_pipeline
-from gen.diffusion.latent_model import LatentModel
-from gen.diffusion.solvers import EdmSolver, Solver, fast
+from gen.diffusion.latent_model import ONE_STEP_OF_EACH_KIND, LatentModel
+from gen.diffusion.solvers import EdmSolver, Solver, fast_solver
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import WanVae
 from reelkit.hardware import GB
-from reelkit.text import text_table
 from tests.support import random_cosmos
 
 FAMILIES = "predict2", "predict2.5"
@@ -41,7 +41,6 @@ SMALL = Workload(random_cosmos.SMALL, width=64, height=64, frames=93, dtype=torc
 # Tight tiling keeps 59% of the tokens at real size, and 56% at the small one.
 REAL_TIGHT = replace(REAL, height=256)
 SMALL_TIGHT = replace(SMALL, width=48, height=48)
-WARM_UP_SOLVER = EdmSolver(3, guide_above=10)  # one step with guidance and one without, which compile separately
 WARM_UP_STEPS = 1
 
 
@@ -61,12 +60,12 @@ def forwards(solver: Solver) -> int:
     """Return how many times the network runs under one prompt."""
     guided = []
 
-    def denoise(x: Tensor, t: float, guide: bool) -> Tensor:
+    def predict_x0(x: Tensor, t: float, guide: bool) -> Tensor:
         guided.append(guide)
         return x
 
-    solver(denoise, torch.zeros(1, 1, 1))
-    return len(guided) + sum(guided)
+    solver(predict_x0, torch.zeros(1, 1, 1))
+    return sum(2 if is_guided else 1 for is_guided in guided)
 
 
 @torch.no_grad()
@@ -80,9 +79,9 @@ def teraflops(workload: Workload) -> tuple[float, float]:
     with FlopCounterMode(display=False) as stock:
         random_cosmos.stock_forward(transformer, *inputs, texts[:1])
     network = Network(transformer)
-    prompts = network.read(texts)
+    text_kv = network.cache_text_kv(texts)
     with FlopCounterMode(display=False) as ours:
-        network(*inputs, prompts)
+        network(*inputs, text_kv)
     return stock.get_total_flops() / TERA, ours.get_total_flops() / len(texts) / TERA
 
 
@@ -96,13 +95,15 @@ def peak_cpu_gb(work: Callable[[], object]) -> float:
 
 def ceiling_tflops(device: torch.device, dtype: torch.dtype) -> float:
     """Return the speed of one large matrix product."""
-    side, products = 8192 if device.type == "cuda" else 1024, 10
+    side = 8192 if device.type == "cuda" else 1024
+    products = 10
     matrix = torch.randn(side, side, device=device, dtype=dtype)
     seconds = min(timed(lambda: [matrix @ matrix for _ in range(products)], device) for _ in range(CPU_ROUNDS))
     return 2 * side**3 * products / seconds / TERA
 
 
 def stock_rows(family: str, pipeline: Any, workload: Workload, steps: int, compile_too: bool) -> dict[str, Contender]:
+    card = workload.card(family)
     work_per_forward = teraflops(workload)[0]
     call = partial(
         pipeline,
@@ -112,7 +113,7 @@ def stock_rows(family: str, pipeline: Any, workload: Workload, steps: int, compi
         height=workload.height,
         width=workload.width,
         num_frames=workload.frames,
-        **({"fps": None} if family == "predict2" else {"num_latent_conditional_frames": 1}),
+        **predict_family(card).stock_conditioning(card, num_cond_latents=1),
     )
 
     def row(steps: int, is_compiled: bool) -> Contender:
@@ -143,7 +144,7 @@ def our_row(model: LatentModel, workload: Workload, steps: int | None) -> Conten
         teraflops=teraflops(workload)[1],
         is_compiled=model.network.device.type == "cuda",
         run=partial(model.generate, *chunk),
-        warm_up=partial(replace(model, solver=WARM_UP_SOLVER).generate, *chunk),
+        warm_up=partial(replace(model, solver=ONE_STEP_OF_EACH_KIND).generate, *chunk),
     )
 
 
@@ -151,19 +152,22 @@ def contenders(
     family: str, workload: Workload, device: torch.device, steps: int, tight: Workload | None
 ) -> dict[str, Contender]:
     pipeline = workload.pipeline(family, device)
-    text_encoder, stock_vae = pipeline.text_encoder, deepcopy(pipeline.vae)
+    # Loading our model frees the text encoder and may change the VAE, and the stock rows need both as they were.
+    text_encoder = pipeline.text_encoder
+    stock_vae = deepcopy(pipeline.vae)
     exact = from_pipeline(workload.card(family, steps=steps), pipeline, "exact", [PROMPT], device)
-    pipeline.text_encoder, pipeline.vae = text_encoder, stock_vae  # loading frees the one, and may change the other
+    pipeline.text_encoder = text_encoder
+    pipeline.vae = stock_vae
 
     models = {"": exact}
     if exact.network.folds_padding:
         plain = Network(pipeline.transformer, context_time=exact.card.context_time)
         plain.folds_padding = False
-        models[", no CPU savings"] = replace(exact, network=plain, codec=WanVae(stock_vae))
+        models[", no CPU savings"] = replace(exact, network=plain, autoencoder=WanVae(stock_vae))
 
     rows = stock_rows(family, pipeline, workload, steps, compile_too=device.type == "cuda")
     for suffix, model in models.items():
-        rows[f"fast{suffix}"] = our_row(replace(model, solver=fast(STEPS)), workload, steps=None)
+        rows[f"fast{suffix}"] = our_row(replace(model, solver=fast_solver(STEPS)), workload, steps=None)
         rows[f"exact{suffix}"] = our_row(model, workload, steps)
     if tight:
         rows["exact, tight tiling"] = our_row(exact, tight, steps)
@@ -218,13 +222,15 @@ def real_size_work() -> dict[str, Figures]:
     counted = {
         "stock": (2 * STEPS, stock),
         "exact": (forwards(EdmSolver(STEPS)), ours),
-        "fast": (forwards(fast(STEPS)), ours),
+        "fast": (forwards(fast_solver(STEPS)), ours),
         "exact, tight tiling": (forwards(EdmSolver(STEPS)), teraflops(REAL_TIGHT)[1]),
     }
     return {name: {"forwards": count, "petaflops": count * each / 1000} for name, (count, each) in counted.items()}
 
 
 def print_tables(result: Figures) -> None:
+    from reelkit.text import text_table  # not at the top, so that `make gpu` needs no table printer
+
     device = ", ".join(f"{key} {value}" for key, value in result["device"].items() if key != "name")
     print(f"{result['device']['name']} ({device}); ceiling {result['ceiling_tflops']:.3g} TFLOP/s\n")
     rows = [
@@ -254,11 +260,13 @@ def main() -> None:
     arguments = parser.parse_args()
     device = working_device()
     on_gpu = device.type == "cuda"
-    workload, tight, rounds = (REAL, REAL_TIGHT, GPU_ROUNDS) if on_gpu else (SMALL, SMALL_TIGHT, CPU_ROUNDS)
+    workload = REAL if on_gpu else SMALL
+    rounds = GPU_ROUNDS if on_gpu else CPU_ROUNDS
+    tight_workloads = {FAMILIES[0]: REAL_TIGHT if on_gpu else SMALL_TIGHT}  # one family shows what tiling saves
 
     families = {}
     for family in [arguments.family] if arguments.family else FAMILIES:
-        *_, families[family] = measure(family, workload, device, STEPS, rounds, tight if family == "predict2" else None)
+        *_, families[family] = measure(family, workload, device, STEPS, rounds, tight_workloads.get(family))
     result = {
         "device": describe(device),
         "ceiling_tflops": ceiling_tflops(device, workload.dtype),

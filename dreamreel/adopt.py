@@ -19,7 +19,7 @@ from reelkit.storage.locations import open_file, open_store
 from reelkit.text import text_table
 from reelkit.video.images import encode_image
 
-PICTURE = "tiling.png"
+TILING_IMAGE = "tiling.png"
 
 
 def adopt(
@@ -34,38 +34,39 @@ def adopt(
     ema: bool | None = None,
     size: str | None = None,
 ) -> str:
-    """Returns the folder that `model=` takes. It points at the checkpoint, which stays where it is.
+    """Write a card that points at the checkpoint, which stays where it is. Return the folder that `model=` takes.
 
     The template, the choice of EMA and the size, such as "432x768", are the base's unless they are given.
     """
-    start = find_card(base).at_tuning_size()
+    base_card = find_card(base).at_tuning_size()
     real = find_dataset(dataset)
-    family = family_of(start)
+    family = family_of(base_card)
     if not isinstance(family, CosmosFamily):
         raise InputError(f"{base} is of the family {family.name}: --base must be a Cosmos model, such as predict2-2b")
     store = open_out(out, real)
     store.require_empty()
-    height, width = _parse_size(size) if size else (start.height, start.width)
+    height, width = _parse_size(size) if size else (base_card.height, base_card.width)
     card = replace(
-        start,
+        base_card,
         height=height,
         width=width,
         steps_per_frame=steps_per_frame,
-        fps=start.fps if family.is_conditioned_on_fps else None,
-        prompt_template=start.prompt_template if prompt_template is None else prompt_template,
-        ema=start.ema if ema is None else ema,
+        fps=base_card.fps if family.is_conditioned_on_fps else None,
+        prompt_template=base_card.prompt_template if prompt_template is None else prompt_template,
+        ema=base_card.ema if ema is None else ema,
     )
     card = replace(card.fitted(real.schema), schema=real.schema)
-    card, tune = _with_weights(card, str(checkpoint), lora_alpha)
-    if tune and not tune.whole:
-        card = _with_lora_base(card, start, tune.location, lora_onto)
+    card, patch = _with_weights(card, str(checkpoint), lora_alpha)
+    if patch and not patch.whole:
+        card = _with_lora_base(card, base_card, patch.location, lora_onto)
     elif lora_onto:
         raise InputError(f"--lora-onto is for a LoRA alone, and {checkpoint} holds a whole model")
-    if tune:
-        _check_keys(card, tune)
+    if patch:
+        _check_keys(card, patch)
 
-    log.info(f"check that the checkpoint was trained like this, and edit the card if not:\n{_conditions(card, tune)}")
-    store.write(PICTURE, encode_image(card.tiling.join(real.episodes[0].views([0]))[0]))
+    log.info(f"check that the checkpoint was trained like this, and edit the card if not:\n{_conditions(card, patch)}")
+    first_frame = card.tiling.join(real.episodes[0].views([0]))[0]
+    store.write(TILING_IMAGE, encode_image(first_frame))
     store.write(CARD, card.to_yaml())
     return store.location
 
@@ -84,15 +85,17 @@ def _absolute(file: str) -> str:
 
 
 def _with_weights(card: Card, location: str, alpha: float | None) -> tuple[Card, WeightPatch | None]:
-    """Also returns the fine-tune at `location`, unless that is a whole diffusers folder."""
+    """Return the card with the weights at `location`, and their patch unless they are a whole diffusers folder."""
     if location.endswith(FILES):
         card = replace(card, checkpoint=_absolute(location), lora_alpha=alpha, adapter=None)
         return card, weight_patches(card)[0]
     if alpha is not None:
         raise InputError(f"--lora-alpha is for a single file, and {location} is a folder, which states its own")
-    on_hub = location.startswith(HUB)
-    folder = open_store(download(location.removeprefix(HUB), "model", only=["*.json"]) if on_hub else location)
-    location = location if on_hub else folder.location
+    if location.startswith(HUB):
+        folder = open_store(download(location.removeprefix(HUB), "model", only=["*.json"]))
+    else:
+        folder = open_store(location)
+        location = folder.location
     if folder.exists(ADAPTER_CONFIG):
         card = replace(card, checkpoint=None, adapter=location)
         return card, weight_patches(card)[0]
@@ -104,18 +107,18 @@ def _with_weights(card: Card, location: str, alpha: float | None) -> tuple[Card,
     )
 
 
-def _with_lora_base(card: Card, start: Card, lora: str, onto: str | Path | None) -> Card:
-    """Every file of one model size has the same shapes, so nothing but the user can tell which one a LoRA needs."""
-    if onto is None and start.checkpoint:
+def _with_lora_base(card: Card, base_card: Card, lora: str, onto: str | Path | None) -> Card:
+    """Put a LoRA onto the weights that the user names. All files of one model size have the same shapes."""
+    if onto is None and base_card.checkpoint:
         raise InputError(
             f"{lora} holds a LoRA alone, and does not say which weights it was trained on. Add one of these:\n"
-            f"  --lora-onto checkpoint   {start.checkpoint}\n"
-            f"  --lora-onto diffusers    the transformer in {start.weights}, for a LoRA trained with diffusers\n"
+            f"  --lora-onto checkpoint   {base_card.checkpoint}\n"
+            f"  --lora-onto diffusers    the transformer in {base_card.weights}, for a LoRA trained with diffusers\n"
             "  --lora-onto FILE         any other file\n"
             "  NVIDIA's Predict2 recipes start from the 720p file: for those, name a base such as predict2-2b-720p"
         )
     if onto == "checkpoint" or onto is None:
-        return replace(card, checkpoint=start.checkpoint, adapter=lora)
+        return replace(card, checkpoint=base_card.checkpoint, adapter=lora)
     if onto == "diffusers":
         return replace(card, checkpoint=None, adapter=lora)
     if not str(onto).endswith(FILES):
@@ -123,17 +126,17 @@ def _with_lora_base(card: Card, start: Card, lora: str, onto: str | Path | None)
     return replace(card, checkpoint=_absolute(str(onto)), adapter=lora)
 
 
-def _check_keys(card: Card, tune: WeightPatch) -> None:
+def _check_keys(card: Card, patch: WeightPatch) -> None:
     try:
         transformer = empty_transformer(card)
     except (InputError, WorkError) as error:
         log.warning(f"the keys will be checked only when the model loads: {error}")
     else:
-        tune.check(transformer)
+        patch.check(transformer)
 
 
-def _conditions(card: Card, tune: WeightPatch | None) -> str:
-    """What no checkpoint file states, with the option that changes each."""
+def _conditions(card: Card, patch: WeightPatch | None) -> str:
+    """Return a table of what no checkpoint file states, with the option that changes each."""
     schedule = f"shift {card.shift:g}" if card.schedule == "shift" else card.schedule or "as shipped"
     advice = cosmos_family(card).base_advice
     other_base = f"--base; {advice}" if advice else "--base"
@@ -142,8 +145,8 @@ def _conditions(card: Card, tune: WeightPatch | None) -> str:
         ("size", "--size", f"{card.height}x{card.width}"),
         ("schedule, context time", other_base, f"{schedule}, {card.context_time}"),
     ]
-    if tune and tune.has_ema_choice:
+    if patch and patch.has_ema_choice:
         rows.append(("weights", "--ema, --no-ema", "net_ema, the moving average" if card.ema else "net, without EMA"))
-    if tune and not tune.whole:
+    if patch and not patch.whole:
         rows.append(("the LoRA goes onto", "--lora-onto", card.checkpoint or f"the transformer in {card.weights}"))
     return text_table(("", "set by", "value"), rows)

@@ -22,6 +22,7 @@ from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_files
 from reelkit.errors import InputError
 from reelkit.serialization import from_json
 
+MAX_LISTED_PROBLEMS = 3
 _WRAPPERS = re.compile(r"^(base_model\.model\.|transformer\.)|_checkpoint_wrapped_module\.|_orig_mod\.|base_layer\.")
 _LORA = re.compile(r"(.+)\.lora_([AB])(?:\.\w+)?\.weight")
 # Trainers save these beside the weights: Transformer Engine's extra state, and counters. None of them runs code.
@@ -47,14 +48,20 @@ class WeightPatch:
     reopen: Callable[[], "WeightPatch"]  # maps the file again, so that the pages that were read can leave memory
 
     def check(self, transformer: Any) -> None:
-        shapes = {name: tuple(value.shape) for name, value in transformer.state_dict().items()}
-        mine = {name: tuple(value.shape) for name, value in self.whole.items()}
-        mine |= {name: (len(pair["B"]), pair["A"].shape[1]) for name, pair in self.lora.items()}
-        problems = [f"{name} matches no layer" for name in mine if name not in shapes]
-        problems += [f"{n} is {mine[n]}, not {shapes[n]}" for n in mine if shapes.get(n, mine[n]) != mine[n]]
-        problems += [f"{name} is missing" for name in shapes if self.whole and name not in self.whole]
+        """Raise InputError unless every tensor fits the transformer, and a whole model lacks none."""
+        expected = {name: tuple(value.shape) for name, value in transformer.state_dict().items()}
+        shapes = {name: tuple(value.shape) for name, value in self.whole.items()}
+        shapes |= {name: (len(pair["B"]), pair["A"].shape[1]) for name, pair in self.lora.items()}
+        problems = [f"{name} matches no layer" for name in shapes if name not in expected]
+        problems += [
+            f"{name} is {shape}, not {expected[name]}"
+            for name, shape in shapes.items()
+            if name in expected and shape != expected[name]
+        ]
+        if self.whole:
+            problems += [f"{name} is missing" for name in expected if name not in self.whole]
         if problems:
-            listed = "".join(f"\n  {problem}" for problem in problems[:3])
+            listed = "".join(f"\n  {problem}" for problem in problems[:MAX_LISTED_PROBLEMS])
             raise InputError(
                 f"{self.location} does not fit the base model ({len(problems)} keys):{listed}\n"
                 "  name the model that it was tuned from as the card's base"
@@ -66,37 +73,43 @@ class WeightPatch:
         if name not in self.lora:
             return weight
         assert self.alpha is not None
-        down, up = (self.lora[name][matrix].to(device, torch.float32) for matrix in "AB")
-        scale = self.alpha / len(down) ** (0.5 if self.rank_stabilised else 1)
+        down = self.lora[name]["A"].to(device, torch.float32)
+        up = self.lora[name]["B"].to(device, torch.float32)
+        lora_rank = len(down)
+        scale = self.alpha / (lora_rank**0.5 if self.rank_stabilised else lora_rank)
         return torch.addmm(weight.to(device, torch.float32), up, down, alpha=scale)
 
 
 def read_checkpoint(location: str, alpha: float | None, ema: bool = True) -> WeightPatch:
-    """NVIDIA's `.pt`, or a safetensors file: a whole transformer, a LoRA, or both."""
+    """Read NVIDIA's `.pt` or a safetensors file, which holds a whole transformer, a LoRA, or both."""
     return _read(location, local_file(location), alpha, ema, rank_stabilised=False)
 
 
 def read_adapter(location: str) -> WeightPatch:
-    """A PEFT folder."""
+    """Read a PEFT folder."""
     folder = adapter_files(location).fetch()
     config = from_json(local_file(str(folder / ADAPTER_CONFIG)).read_bytes(), f"{location}/{ADAPTER_CONFIG}")
-    for option in "use_dora", "alpha_pattern":
-        if config.get(option):
-            raise InputError(f"{location} uses {option}, which is not supported\n  merge it into the model with PEFT")
-    return _read(location, folder / ADAPTER_WEIGHTS, config.get("lora_alpha"), True, bool(config.get("use_rslora")))
+    if unsupported := [option for option in ("use_dora", "alpha_pattern") if config.get(option)]:
+        raise InputError(
+            f"{location} uses {unsupported[0]}, which is not supported\n  merge it into the model with PEFT"
+        )
+    rank_stabilised = bool(config.get("use_rslora"))
+    return _read(
+        location, folder / ADAPTER_WEIGHTS, config.get("lora_alpha"), ema=True, rank_stabilised=rank_stabilised
+    )
 
 
 def weight_patches(card: Card) -> list[WeightPatch]:
-    """The card's checkpoint and adapter, in the order in which they apply."""
+    """Return the card's checkpoint and adapter, in the order in which they apply."""
     adapter_is_file = card.adapter is not None and card.adapter.endswith(FILES)
-    tunes = []
+    patches = []
     if card.checkpoint:
-        tunes.append(read_checkpoint(card.checkpoint, None if adapter_is_file else card.lora_alpha, card.ema))
+        patches.append(read_checkpoint(card.checkpoint, None if adapter_is_file else card.lora_alpha, card.ema))
     if card.adapter and adapter_is_file:
-        tunes.append(read_checkpoint(card.adapter, card.lora_alpha, card.ema))
+        patches.append(read_checkpoint(card.adapter, card.lora_alpha, card.ema))
     elif card.adapter:
-        tunes.append(read_adapter(card.adapter))
-    return tunes
+        patches.append(read_adapter(card.adapter))
+    return patches
 
 
 def _tensors(location: str, path: Path) -> dict[str, Tensor]:
@@ -147,12 +160,13 @@ def _split_lora(location: str, tensors: dict[str, Tensor]) -> tuple[dict[str, Te
         if not isinstance(value, Tensor):
             raise InputError(f"{location} holds {name}, which is not a tensor")
         if match := _LORA.fullmatch(name):
-            pair = lora.setdefault(f"{match[1]}.weight", {})
-            if pair.setdefault(match[2], value) is not value:
-                raise InputError(f"{location} holds more than one LoRA for {match[1]}")
+            layer, matrix = match.groups()
+            pair = lora.setdefault(f"{layer}.weight", {})
+            if matrix in pair:
+                raise InputError(f"{location} holds more than one LoRA for {layer}")
+            pair[matrix] = value
         else:
             whole[name] = value
-    for name, pair in lora.items():
-        if len(pair) != 2:
-            raise InputError(f"{location} holds only half of the LoRA for {name}")
+    if halves := [name for name, pair in lora.items() if len(pair) != 2]:
+        raise InputError(f"{location} holds only half of the LoRA for {halves[0]}")
     return whole, lora

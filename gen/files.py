@@ -27,9 +27,10 @@ class Files:
 
     @classmethod
     def one(cls, location: str) -> "Files":
-        """A single file. On the Hub it is written `hf://owner/name@revision/path`."""
+        """Return a single file. On the Hub it is written `hf://owner/name@revision/path`."""
         if location.startswith(HUB):
-            owner, name, key = [*location.removeprefix(HUB).split("/", 2), "", ""][:3]
+            owner, _, rest = location.removeprefix(HUB).partition("/")
+            name, _, key = rest.partition("/")
             return cls(f"{HUB}{owner}/{name}", None, [key])
         store, key = open_file(location)
         return cls(store.location, None, [key])
@@ -43,6 +44,7 @@ class Files:
         return self.location.removeprefix(HUB)
 
     def without(self, pattern: str) -> "Files":
+        """Return these files, less those that match the pattern."""
         return replace(self, skipped=[*self.skipped, pattern])
 
     def require_access(self) -> None:
@@ -57,7 +59,7 @@ class Files:
         return self._fetch()[0]
 
     def identity(self) -> str:
-        """A hash of all of their bytes, or on the Hub the commit. It is the same wherever they are moved."""
+        """Return a hash of all of their bytes, or on the Hub the commit. Moving them does not change it."""
         if self.on_hub:
             return digest(hub.commit_of(self._repository, self.revision), self.patterns[0])
         folder, keys = self._fetch()
@@ -69,7 +71,8 @@ class Files:
         store = open_store(self.location)
         keys = self._keys(store)
         paths = [store.cached(key) for key in keys]
-        return paths[0].parents[keys[0].count("/")], keys
+        depth = keys[0].count("/")
+        return paths[0].parents[depth], keys
 
     def _keys(self, store: Store) -> list[str]:
         required, *others = self.patterns
@@ -86,6 +89,7 @@ class Files:
 
 
 def local_file(location: str) -> Path:
+    """Return the path of one file on this machine, fetching it if it is remote."""
     files = Files.one(location)
     path = files.fetch() / files.patterns[0]
     if not path.is_file():

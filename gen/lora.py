@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -19,6 +19,7 @@ from gen.diffusion.latent_model import to_pixels
 from gen.diffusion.loss import PROMPT_DROPOUT, FlowMatchingLoss
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import WanVae
+from gen.family import Losses
 from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from reelkit.episode import Episode
 from reelkit.progress import log
@@ -27,34 +28,43 @@ from reelkit.storage.store import Store
 from reelkit.training.loop import Stage, fit, rank
 from reelkit.training.weights import mixed_precision
 
-LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2"]  # those that NVIDIA's recipe tunes
-HELD_OUT_CLIPS = 8
+LORA_LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2"]  # those that NVIDIA's recipe tunes
+LOG_SIGMA_STD = 1
+HIGH_SIGMA_RATIO = 0.05  # share of clips
+EPISODES_PER_HELD_OUT = 50  # one in this many is held out, from the end
+HELD_OUT_CLIPS = 8  # on which the held-out loss is measured
+NO_PROMPT = ""
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LoraSettings:
     steps: int
     batch: int  # clips
-    lora_rank: int
-    rate: float  # the learning rate
+    lora_rank: int  # which is also its alpha
+    lr: float
     seed: int
 
 
-def objective(card: Card) -> FlowMatchingLoss:
+class _Clip(NamedTuple):
+    episode: int  # its position among the episodes
+    start_frame: int
+
+
+def flow_matching_loss(card: Card) -> FlowMatchingLoss:
     """Return the loss at the noise levels at which NVIDIA trains the card's family."""
-    shift = predict_family(card).median_training_sigma(card)
-    return FlowMatchingLoss(centre=math.log(shift), spread=1, very_noisy=0.05)
+    median_sigma = predict_family(card).median_training_sigma(card)
+    return FlowMatchingLoss(p_mean=math.log(median_sigma), p_std=LOG_SIGMA_STD, high_sigma_ratio=HIGH_SIGMA_RATIO)
 
 
 def with_lora(transformer: Any, card: Card, lora_rank: int) -> Network:
     """Add a new LoRA to the transformer, freeze the rest, and return the network that trains it."""
     from peft import LoraConfig
 
-    transformer.add_adapter(LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules=LAYERS))
+    transformer.add_adapter(LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules=LORA_LAYERS))
     for parameter in transformer.parameters():
         if parameter.requires_grad:
             parameter.data = parameter.data.float()  # small updates vanish in bf16
-    return Network(transformer, recompute=True, context_time=card.context_time)
+    return Network(transformer, gradient_checkpointing=True, context_time=card.context_time)
 
 
 def compile_for_training(
@@ -84,10 +94,14 @@ def train_lora(
     rate: float,
     seed: int,
     device: torch.device,
-) -> dict[str, list[float]]:
-    """`card` is the base, fitted to the dataset. Returns the losses: of each step, and held out, before and after."""
-    pipeline, tunes = load_pipeline(card, precision(card, device))
-    return tune_pipeline(card, pipeline, episodes, out, Recipe(steps, batch, lora_rank, rate, seed), device, tunes)
+) -> Losses:
+    """Tune the base model of `card`, which is fitted to the dataset, and write the adapter and its card to `out`.
+
+    `rate` is the learning rate. Returns the loss of each step, and the held-out loss before and after.
+    """
+    pipeline, patches = load_pipeline(card, precision(card, device))
+    settings = LoraSettings(steps=steps, batch=batch, lora_rank=lora_rank, lr=rate, seed=seed)
+    return tune_pipeline(card, pipeline, episodes, out, settings, device, patches)
 
 
 def tune_pipeline(
@@ -95,63 +109,84 @@ def tune_pipeline(
     pipeline: Any,
     episodes: Sequence[Episode],
     out: Store,
-    recipe: Recipe,
+    settings: LoraSettings,
     device: torch.device,
-    tunes: Sequence[WeightPatch] = (),
-) -> dict[str, list[float]]:
-    """Like `train_lora`, for a pipeline that is loaded already."""
-    from peft import get_peft_model_state_dict
+    patches: Sequence[WeightPatch] = (),
+) -> Losses:
+    """Do as `train_lora` does, with a pipeline that is loaded already."""
+    prompts = [card.prompt(episode.task) for episode in episodes]
+    prompt_embeds = embed_and_place(pipeline, patches, [NO_PROMPT, *prompts], device)
+    vae = WanVae(pipeline.vae.to(device))
+    torch.manual_seed(settings.seed)
+    network = with_lora(pipeline.transformer, card, settings.lora_rank)
+    loss_function = flow_matching_loss(card)
+    training_clips, held_out_clips = _split_clips(episodes, stride=card.frames // 2)
 
-    texts = embed_and_place(pipeline, tunes, ["", *(card.prompt(episode.task) for episode in episodes)], device)
-    transformer = pipeline.transformer
-    codec = WanVae(pipeline.vae.to(device))
-    torch.manual_seed(recipe.seed)
-    network = with_lora(transformer, card, recipe.lora_rank)
-
-    def latents(episode: int, start: int) -> Tensor:
+    def latents_of(clip: _Clip) -> Tensor:
         """Each clip is encoded once, by whichever process first draws it."""
-        key = f"checkpoints/latents/{episode}-{start}.safetensors"
+        key = f"checkpoints/latents/{clip.episode}-{clip.start_frame}.safetensors"
         if (stored := out.get(key)) is None:
-            frames = np.minimum(start + np.arange(card.frames), len(episodes[episode]) - 1)  # the end is held
-            with torch.no_grad():
-                encoded = codec.encode(to_pixels(card.tiling.join(episodes[episode].views(frames.tolist())), device))
-            stored = out.create(key, safetensors.torch.save({"latents": encoded.half().contiguous()}))
+            latents = _encode(vae, card, episodes[clip.episode], clip.start_frame, device)
+            stored = out.create(key, safetensors.torch.save({"latents": latents.half().contiguous()}))
         return safetensors.torch.load(stored)["latents"].to(device).float()
 
-    def loss_on(clips: Sequence[tuple[int, int]], prompted: Sequence[bool]) -> Tensor:
-        prompts = [card.prompt(episodes[e].task) if keep else "" for (e, _), keep in zip(clips, prompted, strict=True)]
-        clean = torch.cat([latents(*clip) for clip in clips])
+    def loss_on(clips: Sequence[_Clip], clip_prompts: Sequence[str]) -> Tensor:
+        latents = torch.cat([latents_of(clip) for clip in clips])
         with mixed_precision(device):
-            return objective(card).loss(network, clean, torch.cat([texts[prompt] for prompt in prompts]))
+            return loss_function(network, latents, torch.cat([prompt_embeds[prompt] for prompt in clip_prompts]))
 
-    clips = [(n, start) for n, episode in enumerate(episodes) for start in range(0, len(episode), card.frames // 2)]
-    held = len(episodes) - max(1, len(episodes) // 50)
-    training, held_out = [c for c in clips if c[0] < held] or clips, [c for c in clips if c[0] >= held]
+    def training_loss(step: int, rng: np.random.Generator) -> Tensor:
+        clips = [training_clips[index] for index in rng.integers(len(training_clips), size=settings.batch)]
+        return loss_on(clips, [prompts[clip.episode] if rng.random() > PROMPT_DROPOUT else NO_PROMPT for clip in clips])
+
+    def held_out_loss(index: int) -> Tensor:
+        clip = held_out_clips[index]
+        return loss_on([clip], [prompts[clip.episode]])
 
     @torch.no_grad()
-    def held_out_loss() -> float:
-        torch.manual_seed(recipe.seed)
-        chosen = np.linspace(0, len(held_out) - 1, HELD_OUT_CLIPS).astype(int)
-        return float(np.mean([loss_on([held_out[n]], [True]).item() for n in chosen]))
-
-    def loss(step: int, rng: np.random.Generator) -> Tensor:
-        chosen = [training[n] for n in rng.integers(len(training), size=recipe.batch)]
-        return loss_on(chosen, (rng.random(recipe.batch) > PROMPT_DROPOUT).tolist())
+    def mean_held_out_loss() -> float:
+        torch.manual_seed(settings.seed)
+        indices = np.linspace(0, len(held_out_clips) - 1, HELD_OUT_CLIPS).astype(int)
+        return float(np.mean([held_out_loss(index).item() for index in indices]))
 
     if device.type == "cuda":
-        compile_for_training(
-            network, lambda: loss(0, np.random.default_rng(recipe.seed)), lambda: loss_on(held_out[:1], [True])
-        )
-    before = held_out_loss()
-    stage = Stage("lora", recipe.steps, recipe.rate, recipe.seed, transformer, pretrained_rate=recipe.rate)
-    losses = fit(transformer, loss, stage, out)
-    after = held_out_loss()
+        warm_up_rng = np.random.default_rng(settings.seed)
+        compile_for_training(network, lambda: training_loss(0, warm_up_rng), lambda: held_out_loss(0))
+    before = mean_held_out_loss()
+    stage = Stage("lora", settings.steps, settings.lr, settings.seed, network.transformer, settings.lr)
+    losses = fit(network.transformer, training_loss, stage, out)
+    after = mean_held_out_loss()
 
     if rank() == 0:
         log.info(f"held-out loss: {before:.4f} before, {after:.4f} after")
-        tensors = {f"base_model.model.{name}": v.cpu() for name, v in get_peft_model_state_dict(transformer).items()}
-        config = {"peft_type": "LORA", "r": recipe.lora_rank, "lora_alpha": recipe.lora_rank, "target_modules": LAYERS}
-        out.write(f"adapter/{ADAPTER_WEIGHTS}", safetensors.torch.save(tensors))
-        out.write(f"adapter/{ADAPTER_CONFIG}", to_json(config, indent=2))
+        _write_adapter(network.transformer, settings.lora_rank, out)
         out.write(CARD, replace(card, adapter="adapter").to_yaml())
     return {"lora": losses, "held out": [before, after]}
+
+
+def _split_clips(episodes: Sequence[Episode], stride: int) -> tuple[list[_Clip], list[_Clip]]:
+    """Return the clips for training and the held-out ones, `stride` frames apart. A single episode serves as both."""
+    clips = [_Clip(index, start) for index, episode in enumerate(episodes) for start in range(0, len(episode), stride)]
+    first_held_out = len(episodes) - max(1, len(episodes) // EPISODES_PER_HELD_OUT)
+    training = [clip for clip in clips if clip.episode < first_held_out]
+    held_out = [clip for clip in clips if clip.episode >= first_held_out]
+    return training or clips, held_out
+
+
+@torch.no_grad()
+def _encode(vae: WanVae, card: Card, episode: Episode, start_frame: int, device: torch.device) -> Tensor:
+    """Return the latents of one chunk of an episode. Past the episode's end, its last frame is held."""
+    numbers = np.minimum(start_frame + np.arange(card.frames), len(episode) - 1)
+    frames = card.tiling.join(episode.views(numbers.tolist()))
+    return vae.encode(to_pixels(frames, device))
+
+
+def _write_adapter(transformer: Any, lora_rank: int, out: Store) -> None:
+    """Write the LoRA as a PEFT folder, `adapter`."""
+    from peft import get_peft_model_state_dict
+
+    weights = get_peft_model_state_dict(transformer)
+    tensors = {f"base_model.model.{name}": weight.cpu() for name, weight in weights.items()}
+    config = {"peft_type": "LORA", "r": lora_rank, "lora_alpha": lora_rank, "target_modules": LORA_LAYERS}
+    out.write(f"adapter/{ADAPTER_WEIGHTS}", safetensors.torch.save(tensors))
+    out.write(f"adapter/{ADAPTER_CONFIG}", to_json(config, indent=2))

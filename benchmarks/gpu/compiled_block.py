@@ -31,8 +31,8 @@ def check(device: torch.device) -> Iterator[Figures]:
                 model.compile(unguided_too=False)
         yield {"load_and_compile_seconds": clock(device) - started}
 
-        prompts = model.network.read(torch.cat([model.texts[PROMPT], model.negative]))
-        forward = partial(model.network, *inputs, prompts)
+        text_kv = model.network.cache_text_kv(torch.cat([model.prompt_embeds[PROMPT], model.negative_embeds]))
+        forward = partial(model.network, *inputs, text_kv)
         with torch.compiler.set_stance("fail_on_recompile"):  # loading must have left nothing to compile
             compiled = forward()
             compiled_seconds = min(timed(forward, device) for _ in range(ROUNDS))

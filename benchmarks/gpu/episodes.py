@@ -28,19 +28,19 @@ def random_episodes(count: int, frames: int, side: int) -> tuple[list[Episode], 
     """Return episodes whose square views are noise, and whose actions are joint steps and a binary gripper."""
     rng = np.random.default_rng(0)
 
-    def episode() -> Episode:
+    def random_episode() -> Episode:
         steps = rng.normal(size=(frames, JOINTS))
         joints = steps.cumsum(axis=0) - steps
         gripper = np.arange(frames) >= frames // 2
         videos = {key: _Video(rng.integers(256, size=(frames, side, side, 3), dtype=np.uint8)) for key in CAMERAS}
         return Episode("close the left drawer", joints, np.column_stack([steps, gripper]), videos)
 
-    episodes = [episode() for _ in range(count)]
+    episodes = [random_episode() for _ in range(count)]
     schema = Schema(
         fps=FPS,
         robot=None,
         cameras=tuple(Camera(key, side, side) for key in CAMERAS),
-        state=dimensions(np.concatenate([one.state for one in episodes]), None),
-        action=dimensions(np.concatenate([one.action for one in episodes]), None),
+        state=dimensions(np.concatenate([episode.state for episode in episodes]), None),
+        action=dimensions(np.concatenate([episode.action for episode in episodes]), None),
     )
     return episodes, schema

@@ -11,11 +11,11 @@ from benchmarks.gpu import Figures, require
 from benchmarks.gpu.episodes import random_episodes
 from benchmarks.gpu.instruments import counting_eager_blocks, step_seconds
 from benchmarks.gpu.workload import workload_for
-from gen.lora import Recipe, tune_pipeline
+from gen.lora import LoraSettings, tune_pipeline
 from gen.sources import ADAPTER_WEIGHTS
 from reelkit.storage.folder import Folder
 
-RECIPE = Recipe(steps=3, batch=1, lora_rank=16, rate=1e-4, seed=0)
+SETTINGS = LoraSettings(steps=3, batch=1, lora_rank=16, lr=1e-4, seed=0)
 EPISODES = 2  # one to train on, and one held out
 
 
@@ -29,7 +29,7 @@ def check(device: torch.device) -> Iterator[Figures]:
 
     with tempfile.TemporaryDirectory() as folder, counting_eager_blocks() as eager, step_seconds(device) as seconds:
         out = Folder(folder)
-        losses = tune_pipeline(card, pipeline, episodes, out, RECIPE, device)
+        losses = tune_pipeline(card, pipeline, episodes, out, SETTINGS, device)
         adapter = safetensors.torch.load(out.read(f"adapter/{ADAPTER_WEIGHTS}"))
 
     moved = [bool(weight.any()) for name, weight in adapter.items() if "lora_B" in name]  # each starts as zeros

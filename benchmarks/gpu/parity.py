@@ -66,6 +66,6 @@ def _ours(card: Card, pipeline: Any, context: Frames, inputs: NetworkInputs) -> 
     with torch.compiler.set_stance("force_eager"):  # compilation has a part of its own
         model = from_pipeline(card, pipeline, "exact", [PROMPT], pipeline.transformer.device)
         return {
-            "network": model.network(*inputs, model.network.read(model.texts[PROMPT])),
+            "network": model.network(*inputs, model.network.cache_text_kv(model.prompt_embeds[PROMPT])),
             "sampler": model.latents(context, PROMPT, SEED),
         }

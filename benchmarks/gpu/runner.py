@@ -29,7 +29,8 @@ class Part:
 
 def run_parts(parts: Sequence[Part], report_path: Path) -> bool:
     """Rewrite the report after each part, and return whether all of them passed."""
-    started = deadline = time.monotonic()
+    started = time.monotonic()
+    deadline = started
     results: dict[str, Any] = dict.fromkeys(part.name for part in parts)
     report: dict[str, Any] = {
         "passed": False,
@@ -42,9 +43,10 @@ def run_parts(parts: Sequence[Part], report_path: Path) -> bool:
     write_json(report_path, report)  # so that an earlier run's report is never taken for this one's
     for part in parts:
         deadline += part.seconds
-        result = results[part.name] = _run(part, max(deadline - time.monotonic(), GRACE_SECONDS))
+        result = _run(part, max(deadline - time.monotonic(), GRACE_SECONDS))
+        results[part.name] = result
         report["device"] = result.pop("device", report["device"])
-        report["passed"] = all(one and one["passed"] for one in results.values())
+        report["passed"] = all(earlier and earlier["passed"] for earlier in results.values())
         report["seconds"] = time.monotonic() - started
         write_json(report_path, report)
         print(f"{part.name}: {'passed' if result['passed'] else 'FAILED'} in {result['seconds']:.0f} s", flush=True)
@@ -73,7 +75,8 @@ def _versions() -> dict[str, str | None]:
 def _run(part: Part, limit_seconds: float) -> dict[str, Any]:
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="dreamreel-gpu-", ignore_cleanup_errors=True) as folder:
-        result_path, output_path = Path(folder, "result.json"), Path(folder, "output.txt")
+        result_path = Path(folder, "result.json")
+        output_path = Path(folder, "output.txt")
         write_json(result_path, {"figures": {}, "peak_gpu_gb": None})
         command = [sys.executable, "-m", "benchmarks.gpu.child", part.function, str(limit_seconds), str(result_path)]
         exit_code = _exit_code(command, output_path, limit_seconds + GRACE_SECONDS)

@@ -10,6 +10,7 @@ from torch import Tensor
 from benchmarks.gpu import Figures
 from gen.card import CONTEXT_TIME, Card
 from gen.diffusion.latent_model import draw_noise
+from gen.diffusion.vae import LATENT_SIDE
 from reelkit.episode import Frames
 from tests.support import random_cosmos
 
@@ -17,7 +18,6 @@ PROMPT = "The robot arm is performing a task. Close the left drawer."
 # Letters are tokens here, so this is as many tokens as the default negative prompt is for T5.
 NEGATIVE_PROMPT = "An ugly, static, blurred and grainy video. " * 3
 LATENT_CHANNELS = 16
-LATENT_SIDE = 8  # pixels
 HALFWAY = 0.5  # the time at which latents are half noise
 
 NetworkInputs = tuple[Tensor, Tensor, Tensor]
@@ -49,8 +49,8 @@ class Workload:
         """Return random latents [1, C, T, h, w]; and each frame's time and whether it is context, [1, T]."""
         size = self.height // LATENT_SIDE, self.width // LATENT_SIDE
         latents = draw_noise(self.card("predict2"), LATENT_CHANNELS, size, seed=0).to(device)
-        given = torch.arange(latents.shape[2], device=device)[None] == 0
-        return latents, torch.where(given, CONTEXT_TIME, HALFWAY), given
+        cond_mask = torch.arange(latents.shape[2], device=device)[None] == 0
+        return latents, torch.where(cond_mask, CONTEXT_TIME, HALFWAY), cond_mask
 
     def figures(self) -> Figures:
         channels = self.size["num_attention_heads"] * self.size["attention_head_dim"]

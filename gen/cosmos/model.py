@@ -13,13 +13,14 @@ from gen.checkpoint import WeightPatch
 from gen.cosmos.family import predict_family
 from gen.cosmos.pipeline import negative_prompt, place_weights, precision
 from gen.diffusion.latent_model import LatentModel
-from gen.diffusion.solvers import fast
+from gen.diffusion.solvers import fast_solver
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import WanVae, patch_cpu_norm
 from gen.files import Files
 
 
 def load_vae(card: Card, device: torch.device) -> WanVae:
+    """Load the card's VAE alone onto the device."""
     folder = Files(card.weights, card.revision, ["vae/*.json", "vae/*.safetensors"]).fetch()
     vae = diffusers.AutoencoderKLWan.from_pretrained(folder / "vae", dtype=precision(card, device))
     return WanVae(vae.to(device))
@@ -27,7 +28,7 @@ def load_vae(card: Card, device: torch.device) -> WanVae:
 
 @torch.no_grad()
 def embed_and_place(
-    pipeline: Any, tunes: Sequence[WeightPatch], prompts: Iterable[str], device: torch.device
+    pipeline: Any, patches: Sequence[WeightPatch], prompts: Iterable[str], device: torch.device
 ) -> dict[str, Tensor]:
     """Return each prompt's embedding, and leave the transformer on the device in place of the text encoder.
 
@@ -36,18 +37,18 @@ def embed_and_place(
     transformer = pipeline.transformer
     # Predict2.5 narrows each embedding from 100 MB to 1 MB, with a layer of the transformer.
     projection = [name for name in transformer.state_dict() if name.startswith("crossattn_proj.")]
-    place_weights(transformer, tunes, device, projection)
-    narrow = transformer.crossattn_proj if projection else torch.nn.Identity()
+    place_weights(transformer, patches, device, projection)
+    project = transformer.crossattn_proj if projection else torch.nn.Identity()
     pipeline.text_encoder.to(device)
-    texts = {}
+    prompt_embeds = {}
     for prompt in dict.fromkeys(prompts):
-        text = pipeline.encode_prompt(prompt, do_classifier_free_guidance=False, device=device)[0]
-        texts[prompt] = narrow(text).cpu()
+        embeds = pipeline.encode_prompt(prompt, do_classifier_free_guidance=False, device=device)[0]
+        prompt_embeds[prompt] = project(embeds).cpu()
     pipeline.text_encoder = None
     gc.collect()
     torch.cuda.empty_cache()
-    place_weights(transformer, tunes, device, [name for name in transformer.state_dict() if name not in projection])
-    return texts
+    place_weights(transformer, patches, device, [name for name in transformer.state_dict() if name not in projection])
+    return prompt_embeds
 
 
 def from_pipeline(
@@ -56,18 +57,19 @@ def from_pipeline(
     sampler: str,
     prompts: Iterable[str],
     device: torch.device,
-    tunes: Sequence[WeightPatch] = (),
+    patches: Sequence[WeightPatch] = (),
 ) -> LatentModel:
+    """Turn a Predict pipeline into a model with our sampler, `exact` or `fast`, that knows these prompts."""
     negative = negative_prompt(card, pipeline)
-    texts = embed_and_place(pipeline, tunes, [negative, *prompts], device)
-    solver = fast(card.steps) if sampler == "fast" else predict_family(card).exact_solver(pipeline, card)
+    prompt_embeds = embed_and_place(pipeline, patches, [negative, *prompts], device)
+    solver = fast_solver(card.steps) if sampler == "fast" else predict_family(card).exact_solver(pipeline, card)
     model = LatentModel(
         card=card,
         network=Network(pipeline.transformer, context_time=card.context_time),
-        codec=WanVae(patch_cpu_norm(pipeline.vae.to(device))),
+        autoencoder=WanVae(patch_cpu_norm(pipeline.vae.to(device))),
         solver=solver,
-        texts=texts,
-        negative=texts[negative],
+        prompt_embeds=prompt_embeds,
+        negative_embeds=prompt_embeds[negative],
     )
     if device.type == "cuda":
         model.compile(unguided_too=sampler == "fast")

@@ -58,15 +58,15 @@ def empty_transformer(card: Card, dtype: torch.dtype = torch.float32) -> Any:
 
 def load_pipeline(card: Card, dtype: torch.dtype) -> tuple[Any, list[WeightPatch]]:
     """Return the pipeline on the CPU, and the fine-tunes that `place_weights` has yet to put into its transformer."""
-    tunes = weight_patches(card)
+    patches = weight_patches(card)
     family = cosmos_family(card)
     files = family.base_files(card)
     parts: dict[str, object] = {"safety_checker": GuardedByTheChain()}
-    if tunes:
+    if patches:
         empty = empty_transformer(card, dtype)
-        for tune in tunes:
-            tune.check(empty)
-        if any(tune.whole for tune in tunes):
+        for weight_patch in patches:
+            weight_patch.check(empty)
+        if any(weight_patch.whole for weight_patch in patches):
             files = files.without(TRANSFORMER_WEIGHTS)
             parts["transformer"] = empty
 
@@ -76,13 +76,13 @@ def load_pipeline(card: Card, dtype: torch.dtype) -> tuple[Any, list[WeightPatch
         raise InputError(f"the transformer in {card.weights} lacks {lacking[0]}")
     family.configure(pipeline, card)
     pipeline.set_progress_bar_config(disable=True)
-    return pipeline, tunes
+    return pipeline, patches
 
 
 def load_patched_pipeline(card: Card, device: torch.device) -> Any:
     """Return the pipeline with its whole transformer on the device, and the card's fine-tunes applied to it."""
-    pipeline, tunes = load_pipeline(card, precision(card, device))
-    place_weights(pipeline.transformer, tunes, device, list(pipeline.transformer.state_dict()))
+    pipeline, patches = load_pipeline(card, precision(card, device))
+    place_weights(pipeline.transformer, patches, device, list(pipeline.transformer.state_dict()))
     return pipeline
 
 
@@ -122,7 +122,9 @@ def set_schedule(pipeline: Any, card: Card) -> None:
 
 
 @torch.no_grad()
-def place_weights(transformer: Any, tunes: Sequence[WeightPatch], device: torch.device, names: Collection[str]) -> None:
+def place_weights(
+    transformer: Any, patches: Sequence[WeightPatch], device: torch.device, names: Collection[str]
+) -> None:
     """Move the named weights to the device one at a time, with the fine-tunes applied. Name each weight only once.
 
     This needs little memory besides that of the weights themselves. A page of a mapped file counts as this process's
@@ -130,22 +132,22 @@ def place_weights(transformer: Any, tunes: Sequence[WeightPatch], device: torch.
     """
     weights = transformer.state_dict()
     # All are allocated first, so that no temporary tensor leaves a hole between two of them.
-    placed = {name: torch.empty_like(weights[name], device=device) for name in names} if tunes else {}
-    file_bytes = sum(value.nbytes for tune in tunes for value in tune.whole.values())
+    placed = {name: torch.empty_like(weights[name], device=device) for name in names} if patches else {}
+    file_bytes = sum(value.nbytes for weight_patch in patches for value in weight_patch.whole.values())
     bytes_per_mapping = max(MIN_BYTES_PER_MAPPING, file_bytes // MAX_MAPPINGS)
-    mapped = [tune.reopen() for tune in tunes]
+    mapped = [weight_patch.reopen() for weight_patch in patches]
     read_bytes = 0
     for name in names:
         weight = weights.pop(name)
-        for tune in mapped:
-            weight = tune.applied_to(name, weight, device)
-        weight = placed[name].copy_(weight) if tunes else weight.to(device)
+        for weight_patch in mapped:
+            weight = weight_patch.applied_to(name, weight, device)
+        weight = placed[name].copy_(weight) if patches else weight.to(device)
         owner, _, attribute = name.rpartition(".")
         transformer.get_submodule(owner).load_state_dict({attribute: weight}, strict=False, assign=True)
 
-        read_bytes += sum(tune.whole[name].nbytes for tune in mapped if tune.whole)
+        read_bytes += sum(weight_patch.whole[name].nbytes for weight_patch in mapped if weight_patch.whole)
         if read_bytes > bytes_per_mapping:
-            mapped = [tune.reopen() for tune in tunes]
+            mapped = [weight_patch.reopen() for weight_patch in patches]
             read_bytes = 0
 
 

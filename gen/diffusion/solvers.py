@@ -1,4 +1,4 @@
-"""From noise to latents. Time t runs from 1 to 0, and x = (1 - t) * clean + t * noise; sigma is t / (1 - t)."""
+"""From noise to latents. Time t runs from 1 to 0, x = (1 - t) * x0 + t * noise, and sigma = t / (1 - t)."""
 
 import math
 from collections.abc import Callable
@@ -13,12 +13,18 @@ from torch import Tensor
 
 from gen.diffusion.transformer import Network, TextKV
 
-Denoise = Callable[[Tensor, float, bool], Tensor]  # x, t, and whether to guide: the clean latents
+KARRAS_RHO = 7  # the higher, the more of the steps are at low noise
+FAST_SIGMA_MIN = 0.05
+FAST_GUIDE_ABOVE_SIGMA = 1.0
+FAST_STEPS_PER_SIGMA = 3  # `fast` has one noise level for this many of the card's steps
+MIN_FAST_SIGMAS = 4
+
+PredictX0 = Callable[[Tensor, float, bool], Tensor]  # from x, t and whether to guide, to the clean latents
 
 
 class Solver(Protocol):
-    def __call__(self, denoise: Denoise, noise: Tensor, known: int = 0) -> Tensor:
-        """The first `known` latent frames are context."""
+    def __call__(self, predict_x0: PredictX0, noise: Tensor, num_cond_latents: int = 0) -> Tensor:
+        """Turn unit noise [1, C, T, h, w] into latents. The first `num_cond_latents` frames are context."""
         ...
 
 
@@ -29,26 +35,36 @@ class EdmSolver:
     NVIDIA's own code takes second-order steps over one more level, so its video is close to this but not equal.
     """
 
-    levels: int
-    highest: float = 80.0
-    lowest: float = 0.002
-    second_order: bool = False  # DPM-Solver++(2M): extrapolates from the last two guesses, at no extra cost
-    finish: bool = False  # end with a step from the lowest level to no noise at all
-    guide_above: float = 0.0  # guidance decides what happens, which is settled at high noise
+    num_sigmas: int
+    sigma_max: float = 80.0
+    sigma_min: float = 0.002
+    second_order: bool = False  # DPM-Solver++(2M): extrapolates from the last two predictions, at no extra cost
+    ends_at_zero: bool = False  # take a last step from `sigma_min` to no noise at all
+    guide_above: float = 0.0  # a sigma; guidance decides what happens, which is settled at high noise
 
-    def __call__(self, denoise: Denoise, noise: Tensor, known: int = 0) -> Tensor:
-        sigmas = (np.linspace(self.highest ** (1 / 7), self.lowest ** (1 / 7), self.levels) ** 7).tolist()
-        x: Tensor = noise * sigmas[0]  # here x is clean + sigma * noise
-        previous = None
-        for sigma, lower in pairwise(sigmas + [0.0] * self.finish):
-            clean = target = denoise(x / (1 + sigma), sigma / (1 + sigma), sigma > self.guide_above)
-            if self.second_order and lower:
-                stride = math.log(sigma / lower)
-                if previous:
-                    target = clean + (clean - previous[0]) * (stride / previous[1] / 2)
-                # A guided guess and an unguided one lie on different curves.
-                previous = None if sigma > self.guide_above >= lower else (clean, stride)
-            x = target + (x - target) * (lower / sigma)
+    def sigmas(self) -> list[float]:
+        """Return the noise levels, from the highest to the lowest."""
+        roots = np.linspace(self.sigma_max ** (1 / KARRAS_RHO), self.sigma_min ** (1 / KARRAS_RHO), self.num_sigmas)
+        sigmas: list[float] = (roots**KARRAS_RHO).tolist()
+        return [*sigmas, 0.0] if self.ends_at_zero else sigmas
+
+    def __call__(self, predict_x0: PredictX0, noise: Tensor, num_cond_latents: int = 0) -> Tensor:
+        sigmas = self.sigmas()
+        x = noise * sigmas[0]  # in this loop, x = x0 + sigma * noise
+        previous: tuple[Tensor, float] | None = None  # the last step's x0, and its length in log sigma
+        for sigma, next_sigma in pairwise(sigmas):
+            is_guided = sigma > self.guide_above
+            x0 = predict_x0(x / (1 + sigma), sigma / (1 + sigma), is_guided)
+            target = x0
+            if self.second_order and next_sigma > 0:
+                step = math.log(sigma / next_sigma)
+                if previous is not None:
+                    previous_x0, previous_step = previous
+                    target = x0 + (x0 - previous_x0) * (step / previous_step / 2)
+                # A guided prediction and an unguided one lie on different curves.
+                ends_guidance = is_guided and next_sigma <= self.guide_above
+                previous = None if ends_guidance else (x0, step)
+            x = target + (x - target) * (next_sigma / sigma)
         return x
 
 
@@ -59,34 +75,48 @@ class DiffusersSolver:
     scheduler: Any
     steps: int
 
-    def __call__(self, denoise: Denoise, noise: Tensor, known: int = 0) -> Tensor:
-        scheduler, x = deepcopy(self.scheduler), noise
+    def __call__(self, predict_x0: PredictX0, noise: Tensor, num_cond_latents: int = 0) -> Tensor:
+        scheduler = deepcopy(self.scheduler)  # it keeps state between steps
         scheduler.set_timesteps(self.steps, device=noise.device)
-        for label, t in zip(scheduler.timesteps, scheduler.sigmas.tolist(), strict=False):
-            clean = denoise(x, t, True)
-            velocity = torch.cat([(noise - clean)[:, :, :known], ((x - clean) / t)[:, :, known:]], dim=2)
-            x = scheduler.step(velocity, label, x, return_dict=False)[0]
+        x = noise
+        for timestep, t in zip(scheduler.timesteps, scheduler.sigmas.tolist(), strict=False):
+            x0 = predict_x0(x, t, True)
+            cond_velocity = (noise - x0)[:, :, :num_cond_latents]
+            new_velocity = ((x - x0) / t)[:, :, num_cond_latents:]
+            velocity = torch.cat([cond_velocity, new_velocity], dim=2)
+            x = scheduler.step(velocity, timestep, x, return_dict=False)[0]
         return x
 
 
-def fast(steps: int) -> EdmSolver:
-    """For 35 steps this makes 20 forwards in place of 68."""
-    return EdmSolver(max(4, round(steps / 3)), lowest=0.05, second_order=True, finish=True, guide_above=1.0)
+def fast_solver(steps: int) -> EdmSolver:
+    """Return the solver of `sampler=fast`. For a card of 35 steps it makes 20 forwards in place of 68."""
+    return EdmSolver(
+        num_sigmas=max(MIN_FAST_SIGMAS, round(steps / FAST_STEPS_PER_SIGMA)),
+        sigma_min=FAST_SIGMA_MIN,
+        second_order=True,
+        ends_at_zero=True,
+        guide_above=FAST_GUIDE_ABOVE_SIGMA,
+    )
 
 
 def sample(
-    network: Network, solver: Solver, context: Tensor, noise: Tensor, prompts: TextKV, guidance: float
+    network: Network, solver: Solver, cond_latents: Tensor, noise: Tensor, text_kv: TextKV, guidance: float
 ) -> Tensor:
-    """Latents that begin with `context`. `prompts` holds the prompt, and after it the negative one if guiding."""
-    known = context.shape[2]
-    given = (torch.arange(noise.shape[2], device=noise.device) < known)[None]
+    """Return latents [1, C, T, h, w], in the shape of `noise`, that begin with `cond_latents`.
 
-    def pinned(x: Tensor) -> Tensor:
-        return torch.cat([context, x[:, :, known:]], dim=2)
+    `text_kv` holds the prompt, and after it the negative prompt if there is guidance.
+    """
+    num_cond_latents = cond_latents.shape[2]
+    cond_mask = (torch.arange(noise.shape[2], device=noise.device) < num_cond_latents)[None]
 
-    def denoise(x: Tensor, t: float, guide: bool) -> Tensor:
-        guide = guide and guidance > 0
-        clean = network.clean(pinned(x), x.new_full((1,), t), given, prompts if guide else prompts.first())
-        return pinned(clean[:1] + guidance * (clean[:1] - clean[1:]) if guide else clean)
+    def replace_cond(x: Tensor) -> Tensor:
+        return torch.cat([cond_latents, x[:, :, num_cond_latents:]], dim=2)
 
-    return solver(denoise, noise, known)
+    def predict_x0(x: Tensor, t: float, guide: bool) -> Tensor:
+        time = x.new_full((1,), t)
+        if guide and guidance > 0:
+            positive, negative = network.predict_x0(replace_cond(x), time, cond_mask, text_kv).chunk(2)
+            return replace_cond(positive + guidance * (positive - negative))
+        return replace_cond(network.predict_x0(replace_cond(x), time, cond_mask, text_kv.first()))
+
+    return solver(predict_x0, noise, num_cond_latents)

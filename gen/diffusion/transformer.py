@@ -2,10 +2,12 @@
 
 Modulation is computed for each frame instead of each token, the prompt's keys and values once for a
 chunk, the rotary tables once for all, and the first self-attention once for both branches of guidance.
+
+In shapes, B is the batch, C the latent channels, T the latent frames, and h and w a latent frame's height and width.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -25,33 +27,40 @@ _KERNELS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.E
 
 @dataclass(frozen=True)
 class TextKV:
-    """What each block's cross-attention looks at. Each tensor is [prompts, heads, tokens, head width]."""
+    """The keys and values of each block's cross-attention. Each is [prompts, heads, tokens, head width]."""
 
     keys: list[Tensor]
     values: list[Tensor]
-    bias: Tensor | None
+    bias: Tensor | None  # [1, tokens], added to the attention scores
 
     def first(self) -> "TextKV":
+        """Return the keys and values of the first prompt alone."""
         return TextKV([key[:1] for key in self.keys], [value[:1] for value in self.values], self.bias)
 
 
 class Network:
+    """A diffusers transformer, run by our own forward pass."""
+
     def __init__(
         self,
         transformer: Any,
-        predicts_clean: bool = False,
-        recompute: bool = False,
+        predicts_x0: bool = False,
+        gradient_checkpointing: bool = False,
         context_time: ContextTime = CONTEXT_TIME,
     ) -> None:
-        """Cosmos predicts velocity; the miniature, the clean latents. `recompute` is gradient checkpointing."""
-        assert transformer.config.extra_pos_embed_type is None and transformer.config.patch_size[0] == 1
-        self.transformer, self.predicts_clean, self.recompute = transformer, predicts_clean, recompute
-        self.device, self.dtype = transformer.device, transformer.dtype
+        """Cosmos predicts velocity. The miniature predicts x0, the clean latents."""
+        assert transformer.config.extra_pos_embed_type is None
+        assert transformer.config.patch_size[0] == 1
+        self.transformer = transformer
+        self.predicts_x0 = predicts_x0
+        self.gradient_checkpointing = gradient_checkpointing
         self.context_time = context_time
+        self.device = transformer.device
+        self.dtype = transformer.dtype
         # A GPU's fastest kernels take no bias, and gain little from it.
         self.folds_padding = self.device.type == "cpu" and self.dtype == torch.float32
         self.block: Callable[..., Tensor] = _block
-        self._rotations: dict[torch.Size, tuple[Tensor, Tensor]] = {}
+        self._rope_tables: dict[torch.Size, tuple[Tensor, Tensor]] = {}
 
     def compile(self, warm_up: Callable[[], object]) -> None:
         """Compile the block by calling `warm_up`, which must run the network. If the compiler fails, do without it.
@@ -68,56 +77,88 @@ class Network:
             cause = str(error).strip().partition("\n")[0]
             log.warning(f"running without torch.compile, which is slower. It needs gcc and Python's headers: {cause}")
 
-    def read(self, text: Tensor) -> TextKV:
-        """From embeddings that Predict2.5's projection has already narrowed, [prompts, tokens, width]."""
-        text, bias = text.to(self.device, self.dtype), None
+    def cache_text_kv(self, text: Tensor) -> TextKV:
+        """Compute each block's keys and values for embeddings [prompts, tokens, width].
+
+        Those of Predict2.5 must have passed its projection already.
+        """
+        text = text.to(self.device, self.dtype)
+        bias = None
         if self.folds_padding:
-            # T5's padding is zeros, unmasked: n such tokens weigh as much as one whose score is raised by log n.
-            used = int(text.any(dim=-1).any(dim=0).flip(0).cumsum(0).count_nonzero())
-            if (padding := text.shape[1] - used) > 1:
-                text, bias = text[:, : used + 1], torch.tensor([[0.0] * used + [math.log(padding)]])
+            text, bias = _fold_padding(text)
         layers = [block.attn2 for block in self.transformer.transformer_blocks]
         keys = [_heads(layer.to_k(text), layer.heads, layer.norm_k).transpose(1, 2) for layer in layers]
-        return TextKV(keys, [_heads(layer.to_v(text), layer.heads).transpose(1, 2) for layer in layers], bias)
+        values = [_heads(layer.to_v(text), layer.heads).transpose(1, 2) for layer in layers]
+        return TextKV(keys, values, bias)
 
-    def clean(self, latents: Tensor, time: Tensor, given: Tensor, prompts: TextKV) -> Tensor:
-        """The best guess at the clean latents, from `(1 - time) * clean + time * noise`, with `time` [B]."""
-        times = time[:, None].expand(given.shape)
+    def predict_x0(self, x: Tensor, time: Tensor, cond_mask: Tensor, text_kv: TextKV) -> Tensor:
+        """Predict the clean latents from `x = (1 - time) * x0 + time * noise`, [B, C, T, h, w].
+
+        `time` is [B]. `cond_mask` is [B, T], and true for the frames that are context.
+        """
+        times = time[:, None].expand(cond_mask.shape)
         if self.context_time != "current":
-            times = torch.where(given, self.context_time, times)
-        output = self(latents, times, given, prompts)
-        return output if self.predicts_clean else latents - time.view(-1, 1, 1, 1, 1) * output
+            times = torch.where(cond_mask, self.context_time, times)
+        output = self(x, times, cond_mask, text_kv)
+        return output if self.predicts_x0 else x - time.view(-1, 1, 1, 1, 1) * output
 
-    def __call__(self, latents: Tensor, times: Tensor, given: Tensor, prompts: TextKV) -> Tensor:
-        """Latents [B, C, T, H, W]; each frame's time, and whether it is context, [B, T].
+    def __call__(self, latents: Tensor, times: Tensor, cond_mask: Tensor, text_kv: TextKV) -> Tensor:
+        """Run the transformer on latents [B, C, T, h, w]. `times` and `cond_mask` have a value for each frame, [B, T].
 
         One video may be run under several prompts: the result has a row for each.
         """
-        net = self.transformer
+        transformer = self.transformer
         _, _, frames, height, width = latents.shape
-        mask = given[:, None, :, None, None].expand(-1, 1, -1, height, width).to(self.dtype)
-        channels = [latents.to(self.dtype), mask, *([torch.zeros_like(mask)] if net.config.concat_padding_mask else [])]
-        patches = net.patch_embed(torch.cat(channels, dim=1))
-        x = patches.flatten(2, 3)  # [B, T, tokens in a frame, width]
-        shared, clock = (part.unflatten(0, (-1, frames, 1)) for part in net.time_embed(x, times.flatten()))
-        clock = functional.silu(clock)
+        mask_channel = cond_mask[:, None, :, None, None].expand(-1, 1, -1, height, width).to(self.dtype)
+        channels = [latents.to(self.dtype), mask_channel]
+        if transformer.config.concat_padding_mask:
+            channels.append(torch.zeros_like(mask_channel))
+        x = transformer.patch_embed(torch.cat(channels, dim=1)).flatten(2, 3)  # [B, T, tokens in a frame, width]
+
+        adaln_lora, t_emb = (part.unflatten(0, (-1, frames, 1)) for part in transformer.time_embed(x, times.flatten()))
+        t_emb = functional.silu(t_emb)
+        cos, sin = self._rope(latents)
 
         with _fastest_attention():
-            for block, key, value in zip(net.transformer_blocks, prompts.keys, prompts.values, strict=True):
-                inputs = block, x, clock, shared, *self._rotation(latents), key, value, prompts.bias
-                x = _checkpointed(self.block, *inputs) if self.recompute else self.block(*inputs)
+            for block, keys, values in zip(transformer.transformer_blocks, text_kv.keys, text_kv.values, strict=True):
+                inputs = block, x, t_emb, adaln_lora, cos, sin, keys, values, text_kv.bias
+                x = _checkpointed(self.block, *inputs) if self.gradient_checkpointing else self.block(*inputs)
 
-        out: Tensor = net.proj_out(_modulated(net.norm_out, x, clock, shared[..., : 2 * x.shape[-1]])[0])
-        out = out.reshape(len(x), *patches.shape[1:4], *net.config.patch_size[1:], -1)
-        return out.permute(0, 6, 1, 2, 4, 3, 5).reshape(len(x), -1, frames, height, width).float()
+        norm = transformer.norm_out
+        shift, scale = _modulation(norm, t_emb, adaln_lora[..., : 2 * x.shape[-1]]).chunk(2, dim=-1)
+        patches = transformer.proj_out(shift.addcmul(norm.norm(x), 1 + scale))
+        return _unpatchify(patches, height, width, transformer.config.patch_size[1:]).float()
 
-    def _rotation(self, latents: Tensor) -> tuple[Tensor, Tensor]:
-        if (size := latents.shape[2:]) not in self._rotations:
+    def _rope(self, latents: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the cosines and signed sines of the rotary position embedding, computed once for each size."""
+        size = latents.shape[2:]
+        if size not in self._rope_tables:
             # With no fps, as in NVIDIA's code. The stock pipeline's default of 16 stretches time by a half.
             cos, sin = (table[:, None] for table in self.transformer.rope(latents, fps=None))
-            half = sin.shape[-1] // 2
-            self._rotations[size] = cos, torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
-        return self._rotations[size]
+            first_half, second_half = sin.chunk(2, dim=-1)
+            self._rope_tables[size] = cos, torch.cat([-first_half, second_half], dim=-1)
+        return self._rope_tables[size]
+
+
+def _fold_padding(text: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Return the text with at most one token of padding, and the attention bias that makes up for the others.
+
+    T5's padding is zeros, and is not masked: n such tokens weigh as much as one whose score is raised by log n.
+    """
+    used_positions = text.any(dim=-1).any(dim=0).nonzero()
+    length = int(used_positions.max()) + 1 if len(used_positions) else 0
+    padding = text.shape[1] - length
+    if padding <= 1:
+        return text, None
+    return text[:, : length + 1], torch.tensor([[0.0] * length + [math.log(padding)]])
+
+
+def _unpatchify(patches: Tensor, height: int, width: int, patch_size: Sequence[int]) -> Tensor:
+    """Turn patches [B, T, rows * columns, patch height * patch width * C] into latents [B, C, T, height, width]."""
+    batch, frames = patches.shape[:2]
+    patch_height, patch_width = patch_size
+    grid = patches.reshape(batch, frames, height // patch_height, width // patch_width, patch_height, patch_width, -1)
+    return torch.einsum("btyxpqc->bctypxq", grid).reshape(batch, -1, frames, height, width)
 
 
 def _fastest_attention() -> AbstractContextManager[object]:
@@ -125,7 +166,7 @@ def _fastest_attention() -> AbstractContextManager[object]:
 
 
 def _checkpointed(block: Callable[..., Tensor], *inputs: object) -> Tensor:
-    """The backward pass runs the block again, and must choose the same kernel: each saves other tensors."""
+    """Run a block with gradient checkpointing. Its second run must choose the same kernel: each saves other tensors."""
     x: Tensor = checkpoint(
         block, *inputs, use_reentrant=False, context_fn=lambda: (nullcontext(), _fastest_attention())
     )
@@ -135,49 +176,59 @@ def _checkpointed(block: Callable[..., Tensor], *inputs: object) -> Tensor:
 def _block(
     block: Any,
     x: Tensor,
-    clock: Tensor,
-    shared: Tensor,
+    t_emb: Tensor,
+    adaln_lora: Tensor,
     cos: Tensor,
     sin: Tensor,
     text_keys: Tensor,
     text_values: Tensor,
     text_bias: Tensor | None,
 ) -> Tensor:
-    h, gate = _modulated(block.norm1, x, clock, shared)
-    layer, h = block.attn1, h.flatten(1, 2)
-    query = _rotated(_heads(layer.to_q(h), layer.heads, layer.norm_q), cos, sin)
-    key = _rotated(_heads(layer.to_k(h), layer.heads, layer.norm_k), cos, sin)
-    value = _heads(layer.to_v(h), layer.heads)
-    x = x.addcmul(gate, _attend(layer, query, key.transpose(1, 2), value.transpose(1, 2), None).view(x.shape))
+    """Run one transformer block on `x`, [B, T, tokens in a frame, width]. This is the function that is compiled."""
+    normed, gate = _adaln(block.norm1, x, t_emb, adaln_lora)
+    layer = block.attn1
+    tokens = normed.flatten(1, 2)
+    query = _rotated(_heads(layer.to_q(tokens), layer.heads, layer.norm_q), cos, sin)
+    key = _rotated(_heads(layer.to_k(tokens), layer.heads, layer.norm_k), cos, sin)
+    value = _heads(layer.to_v(tokens), layer.heads)
+    attended = _attend(layer, query, key.transpose(1, 2), value.transpose(1, 2), None)
+    x = x.addcmul(gate, attended.view(x.shape))
 
-    h, gate = _modulated(block.norm2, x, clock, shared)
+    normed, gate = _adaln(block.norm2, x, t_emb, adaln_lora)
     layer = block.attn2
-    query = _heads(layer.to_q(h.flatten(1, 2)), layer.heads, layer.norm_q)
+    query = _heads(layer.to_q(normed.flatten(1, 2)), layer.heads, layer.norm_q)
     query = query.expand(len(text_keys), -1, -1, -1).contiguous()  # older cuDNN misreads a batch stride of 0
-    x = x.addcmul(gate, _attend(layer, query, text_keys, text_values, text_bias).unflatten(1, x.shape[1:3]))
+    attended = _attend(layer, query, text_keys, text_values, text_bias)
+    x = x.addcmul(gate, attended.unflatten(1, x.shape[1:3]))
 
-    h, gate = _modulated(block.norm3, x, clock, shared)
-    return x.addcmul(gate, block.ff(h))
+    normed, gate = _adaln(block.norm3, x, t_emb, adaln_lora)
+    return x.addcmul(gate, block.ff(normed))
 
 
-def _modulated(norm: Any, x: Tensor, clock: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
-    """Adaptive layer norm, and the gate for whatever is done with it."""
-    shift, scale, *gate = (norm.linear_2(norm.linear_1(clock)) + shared).split(x.shape[-1], dim=-1)
-    return shift.addcmul(norm.norm(x), 1 + scale), gate[0] if gate else scale
+def _modulation(norm: Any, t_emb: Tensor, adaln_lora: Tensor) -> Tensor:
+    """Return an adaptive layer norm's shift, scale and gate side by side. The last norm has no gate."""
+    modulation: Tensor = norm.linear_2(norm.linear_1(t_emb)) + adaln_lora
+    return modulation
+
+
+def _adaln(norm: Any, x: Tensor, t_emb: Tensor, adaln_lora: Tensor) -> tuple[Tensor, Tensor]:
+    """Return `x` after an adaptive layer norm, and the gate for the layer that follows."""
+    shift, scale, gate = _modulation(norm, t_emb, adaln_lora).chunk(3, dim=-1)
+    return shift.addcmul(norm.norm(x), 1 + scale), gate
 
 
 def _heads(x: Tensor, heads: int, norm: Any = None) -> Tensor:
-    """[B, tokens, width] to [B, tokens, heads, head width]."""
+    """Split [B, tokens, width] into [B, tokens, heads, head width]."""
     x = x.unflatten(-1, (heads, -1))
     return x if norm is None else functional.rms_norm(x, x.shape[-1:], norm.weight.to(x.dtype), norm.eps)
 
 
 def _rotated(x: Tensor, cos: Tensor, signed_sin: Tensor) -> Tensor:
-    """In fp32, whatever the weights are: positions do not survive bf16."""
+    """Apply the rotary embedding. It is in fp32 whatever the weights are, since positions do not survive bf16."""
     return (x * cos).addcmul(x.roll(x.shape[-1] // 2, dims=-1), signed_sin).to(x.dtype)
 
 
 def _attend(layer: Any, query: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
-    seen = functional.scaled_dot_product_attention(query.transpose(1, 2), keys, values, bias)
-    mixed: Tensor = layer.to_out[0](seen.transpose(1, 2).flatten(2))
-    return mixed
+    attended = functional.scaled_dot_product_attention(query.transpose(1, 2), keys, values, bias)
+    output: Tensor = layer.to_out[0](attended.transpose(1, 2).flatten(2))
+    return output

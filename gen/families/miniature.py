@@ -48,7 +48,7 @@ class MiniatureFamily(Family):
         from gen.miniature import read_miniature
 
         target = torch.device(device)
-        return partial(reconstruct_frames, read_miniature(card, target).codec, device=target)
+        return partial(reconstruct_frames, read_miniature(card, target).autoencoder, device=target)
 
     def estimate(self, card: Card) -> tuple[float, str]:
         return SECONDS_PER_CHUNK, f"an estimate on a CPU; {PILOT_ADVICE}"

@@ -34,7 +34,8 @@ def base(request, tmp_path_factory):
 
 def post_trained(family, alpha=8, rank=4):
     """A file as NVIDIA's trainer saves it, and the pipeline that its moving average should amount to."""
-    merged, tensors = random_cosmos.pipeline(family), {"net.pos_embedder.seq": torch.arange(4)}
+    merged = random_cosmos.pipeline(family)
+    tensors = {"net.pos_embedder.seq": torch.arange(4)}
     for name, weight in merged.transformer.state_dict().items():
         weight += 0.05 * torch.randn_like(weight)
         parts = random_cosmos.with_native_lora(name, weight.clone(), rank)
@@ -47,8 +48,8 @@ def post_trained(family, alpha=8, rank=4):
 
 
 def loaded(card):
-    pipeline, tunes = load_pipeline(card, torch.float32)
-    place_weights(pipeline.transformer, tunes, CPU, list(pipeline.transformer.state_dict()))
+    pipeline, patches = load_pipeline(card, torch.float32)
+    place_weights(pipeline.transformer, patches, CPU, list(pipeline.transformer.state_dict()))
     return pipeline
 
 
@@ -118,7 +119,7 @@ def test_a_checkpoint_applies_whole_or_not_at_all(tmp_path, change, cause):
 def test_a_peft_adapter_folds_as_peft_merges_it(tmp_path):
     import peft
 
-    config = peft.LoraConfig(r=4, lora_alpha=12, target_modules=lora.LAYERS, init_lora_weights=False)
+    config = peft.LoraConfig(r=4, lora_alpha=12, target_modules=lora.LORA_LAYERS, init_lora_weights=False)
     tuned = peft.get_peft_model(random_cosmos.pipeline("predict2").transformer, config)
     tuned.save_pretrained(tmp_path)
     plain = random_cosmos.pipeline("predict2").transformer
@@ -134,11 +135,17 @@ def test_lora_lowers_held_out_loss_resumes_and_its_card_runs(base, real, tmp_pat
     before, after = map(float, re.search(r"loss: (\S+) before, (\S+) after", capsys.readouterr().err).groups())
     assert after < before and (card.steps_per_frame, card.width, card.height) == (1, 192, 64)
 
-    calls, step = [], training._Optimisers.step
+    calls = []
+    step = training._Optimisers.step
+
+    def step_or_crash(*arguments):
+        calls.append(arguments)
+        if len(calls) == 7:
+            raise ZeroDivisionError
+        step(*arguments)
+
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(
-        training._Optimisers, "step", lambda *a: calls.append(1) or (1 / 0 if len(calls) == 7 else step(*a))
-    )
+    monkeypatch.setattr(training._Optimisers, "step", step_or_crash)
     with pytest.raises(ZeroDivisionError):
         finetune(replace(config, out=str(tmp_path / "resumed")))
     finetune(replace(config, out=str(tmp_path / "resumed")))

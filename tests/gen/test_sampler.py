@@ -12,17 +12,19 @@ from gen.chain import next_chunk
 from gen.cosmos.model import from_pipeline
 from gen.cosmos.stock import StockOmni, StockPredict
 from gen.diffusion.latent_model import draw_noise, to_frames, to_pixels
-from gen.diffusion.solvers import EdmSolver, fast, sample
+from gen.diffusion.solvers import EdmSolver, fast_solver, sample
 from gen.diffusion.transformer import Network
+from gen.diffusion.vae import WanVae
 from gen.load import enough_memory
-from gen.lora import compile_for_training, objective, with_lora
+from gen.lora import compile_for_training, flow_matching_loss, with_lora
 from gen.world_model import NotFiniteError
 from reelkit.errors import HardwareError, InputError
 from reelkit.storage.folder import Folder
 from reelkit.training.loop import Stage, fit
 from tests.support import random_cosmos
 
-CPU, PROMPT = torch.device("cpu"), "close the drawer"
+CPU = torch.device("cpu")
+PROMPT = "close the drawer"
 START = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
 
 
@@ -55,28 +57,31 @@ def stock_latents(pipeline, card, context, seed, **stated):
 @pytest.mark.parametrize("family", ["predict2", "predict2.5"])
 @pytest.mark.parametrize("context", [1, 5])
 def test_three_chained_chunks_equal_the_stock_pipelines(family, context):
-    model, rough, pipeline, rough_pipeline = (
-        ours(family),
-        ours(family, torch.bfloat16),
-        made(family),
-        made(family, torch.bfloat16),
-    )
-    stock, tail, mine, theirs = StockPredict(model.card, made(family), CPU), START[-context:], [], []
+    model = ours(family)
+    bf16_model = ours(family, torch.bfloat16)
+    pipeline = made(family)
+    bf16_pipeline = made(family, torch.bfloat16)
+    stock = StockPredict(model.card, made(family), CPU)
+    tail = START[-context:]
+    our_errors = []
+    stock_errors = []
     for seed in range(3):
         exact = stock_latents(pipeline, model.card, tail, seed)
         assert (model.latents(tail, PROMPT, seed) - exact).norm() / exact.norm() < 2e-5
-        mine.append((rough.latents(tail, PROMPT, seed) - exact).norm())
-        theirs.append((stock_latents(rough_pipeline, model.card, tail, seed) - exact).norm())
+        our_errors.append((bf16_model.latents(tail, PROMPT, seed) - exact).norm())
+        stock_errors.append((stock_latents(bf16_pipeline, model.card, tail, seed) - exact).norm())
         chunk = next_chunk(model, tail, PROMPT, seed, context, None)
         assert np.abs(chunk.frames.astype(int) - next_chunk(stock, tail, PROMPT, seed, context, None).frames).max() <= 1
         tail = chunk.tail
-    assert sum(mine) <= sum(theirs), "in bf16 we must be no further from fp32 than stock is"
+    assert sum(our_errors) <= sum(stock_errors), "in bf16 we must be no further from fp32 than stock is"
 
 
 @pytest.mark.parametrize("context", [1, 5])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_cosmos_3_is_its_stock_pipeline_conditioned_on_the_tail(context, dtype):
-    card, tail, pipeline = random_cosmos.card("cosmos3", steps=2, fps=16), START[-context:], made("cosmos3", dtype)
+    card = random_cosmos.card("cosmos3", steps=2, fps=16)
+    pipeline = made("cosmos3", dtype)
+    tail = START[-context:]
     model = StockOmni(card, made("cosmos3", dtype), CPU)
     for seed in range(3):
         expected = pipeline(
@@ -97,21 +102,24 @@ def test_cosmos_3_is_its_stock_pipeline_conditioned_on_the_tail(context, dtype):
 
 
 def test_positions_are_nvidias_and_not_those_of_the_default_fps():
-    transformer, latents = made("predict2").transformer, torch.randn(1, 16, 4, 4, 4)
-    text, given = torch.randn(1, 5, 32), torch.tensor([[True, False, False, False]])
+    transformer = made("predict2").transformer
+    latents = torch.randn(1, 16, 4, 4, 4)
+    text = torch.randn(1, 5, 32)
+    cond_mask = torch.tensor([[True, False, False, False]])
     masks = {
-        "condition_mask": given.view(1, 1, 4, 1, 1).expand(1, 1, 4, 4, 4).float(),
+        "condition_mask": cond_mask.view(1, 1, 4, 1, 1).expand(1, 1, 4, 4, 4).float(),
         "padding_mask": torch.zeros(1, 1, 4, 4),
     }
     network = Network(transformer)
-    mine = network(latents, torch.full((1, 4), 0.5), given, network.read(text))
+    velocity = network(latents, torch.full((1, 4), 0.5), cond_mask, network.cache_text_kv(text))
     at = {fps: transformer(latents, torch.tensor([0.5]), text, fps=fps, **masks).sample for fps in (24, 16)}
-    assert torch.allclose(mine, at[24], atol=1e-5) and not torch.allclose(mine, at[16], atol=1e-4)
+    assert torch.allclose(velocity, at[24], atol=1e-5) and not torch.allclose(velocity, at[16], atol=1e-4)
 
 
 def test_the_block_compiles_as_one_graph_for_all_blocks():
     torch.compiler.reset()
-    model, graphs = ours("predict2"), []
+    model = ours("predict2")
+    graphs = []
     expected = model.generate(START[-1:], PROMPT, 0)
     model.network.block = torch.compile(
         model.network.block, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g
@@ -122,12 +130,15 @@ def test_the_block_compiles_as_one_graph_for_all_blocks():
 
 @pytest.mark.parametrize("family", ["predict2", "predict2.5"])
 def test_every_tensor_follows_the_models_device_and_precision(family):
-    model, meta = ours(family, torch.bfloat16), torch.device("meta")
+    model = ours(family, torch.bfloat16)
+    meta = torch.device("meta")
     pipeline = made(family, torch.bfloat16, meta)
-    network, codec = Network(pipeline.transformer), type(model.codec)(pipeline.vae)
-    prompts = network.read(torch.cat([model.texts[PROMPT], model.negative]))
-    known = codec.encode(to_pixels(START, meta))
-    pixels = codec.decode(sample(network, fast(9), known, draw_noise(model.card, 16, (4, 4), 0).to(meta), prompts, 7))
+    network = Network(pipeline.transformer)
+    vae = WanVae(pipeline.vae)
+    text_kv = network.cache_text_kv(torch.cat([model.prompt_embeds[PROMPT], model.negative_embeds]))
+    cond_latents = vae.encode(to_pixels(START, meta))
+    noise = draw_noise(model.card, 16, (4, 4), 0).to(meta)
+    pixels = vae.decode(sample(network, fast_solver(9), cond_latents, noise, text_kv, 7))
     assert (pixels.device, pixels.dtype, pixels.shape) == (meta, torch.bfloat16, (13, 32, 32, 3))
 
 
@@ -163,9 +174,11 @@ def test_a_chunk_that_is_not_4k_plus_1_is_refused(frames):
 @pytest.mark.parametrize("context_time", ["current", 0.1])
 def test_context_frames_carry_the_timestep_that_the_card_states(context_time):
     card = random_cosmos.card("predict2.5", negative_prompt="ugly", context_time=context_time)
-    model, stock = from_pipeline(card, made("predict2.5"), "exact", [PROMPT], CPU), made("predict2.5")
+    model = from_pipeline(card, made("predict2.5"), "exact", [PROMPT], CPU)
+    stock = made("predict2.5")
     stated = {"conditional_frame_timestep": -1 if context_time == "current" else context_time}
-    expected, usual = stock_latents(stock, card, START, 0, **stated), stock_latents(stock, card, START, 0)
+    expected = stock_latents(stock, card, START, 0, **stated)
+    usual = stock_latents(stock, card, START, 0)
     assert (model.latents(START, PROMPT, 0) - expected).norm() < (usual - expected).norm() / 50
     through_stock = StockPredict(card, stock, CPU).generate(START, PROMPT, 0)
     assert np.abs(model.generate(START, PROMPT, 0).astype(int) - through_stock).max() <= 1
@@ -182,7 +195,7 @@ def graphs(monkeypatch):
 
 def test_compiling_happens_before_lora_training_and_leaves_nothing_for_it(graphs, tmp_path):
     def loss(*_):
-        return objective(card).loss(network, torch.randn(1, 16, 4, 4, 4), torch.randn(1, 5, 32))
+        return flow_matching_loss(card)(network, torch.randn(1, 16, 4, 4, 4), torch.randn(1, 5, 32))
 
     card = random_cosmos.card("predict2")
     network = with_lora(made("predict2").transformer.eval(), card, lora_rank=2)  # as diffusers loads it
@@ -218,19 +231,18 @@ def test_without_a_compiler_the_model_runs_eagerly_and_says_so_in_one_line(monke
 
 
 def test_gradient_checkpointing_recomputes_with_the_attention_kernel_of_the_forward_pass(monkeypatch):
-    def gradients(recompute):
+    def gradients(gradient_checkpointing):
         network = with_lora(made("predict2").transformer, card, lora_rank=2)
-        network.recompute = recompute
+        network.gradient_checkpointing = gradient_checkpointing
         with torch.enable_grad():
-            objective(card).loss(network, torch.randn(1, 16, 4, 4, 4), torch.randn(1, 5, 32)).backward()
+            flow_matching_loss(card)(network, torch.randn(1, 16, 4, 4, 4), torch.randn(1, 5, 32)).backward()
         return torch.cat([weight.grad.flatten() for weight in network.transformer.parameters() if weight.requires_grad])
 
     card = random_cosmos.card("predict2")
-    monkeypatch.setattr(
-        "gen.diffusion.transformer._KERNELS", [SDPBackend.MATH]
-    )  # not torch's own choice, as cuDNN may not be
-    expected = gradients(recompute=False)
-    assert expected.any() and torch.allclose(gradients(recompute=True), expected)
+    # This is not torch's own choice, as cuDNN may not be.
+    monkeypatch.setattr("gen.diffusion.transformer._KERNELS", [SDPBackend.MATH])
+    expected = gradients(gradient_checkpointing=False)
+    assert expected.any() and torch.allclose(gradients(gradient_checkpointing=True), expected)
 
 
 def test_fast_makes_under_half_the_forwards_and_second_order_earns_its_place():
@@ -239,8 +251,8 @@ def test_fast_makes_under_half_the_forwards_and_second_order_earns_its_place():
         end = solver(lambda x, t, _: x * (1 - t) / ((1 - t) ** 2 + t**2), torch.ones(1))
         return abs(end.item() - 1)
 
-    assert forwards(EdmSolver(35)) == 68 and forwards(fast(35)) <= 24
-    assert error(fast(35)) < error(replace(fast(35), second_order=False)) / 2
+    assert forwards(EdmSolver(35)) == 68 and forwards(fast_solver(35)) <= 24
+    assert error(fast_solver(35)) < error(replace(fast_solver(35), second_order=False)) / 2
 
 
 def test_running_out_of_memory_says_what_to_do():

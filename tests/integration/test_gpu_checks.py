@@ -21,8 +21,8 @@ from tests.support.random_cosmos import pipeline_on
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 ABSENT = [
-    *("av", "boto3", "cosmos_guardrail", "cv2", "imageio", "joblib", "matplotlib", "mujoco", "omegaconf"),
-    *("pandas", "pyarrow", "pydantic", "ray", "scipy", "sklearn", "tenacity", "torchvision"),
+    *("av", "boto3", "cosmos_guardrail", "cv2", "einops", "imageio", "joblib", "matplotlib", "mujoco", "omegaconf"),
+    *("pandas", "pyarrow", "pydantic", "ray", "scipy", "sklearn", "tabulate", "tenacity", "torchvision"),
 ]
 TROUBLED_PARTS = """
 import json, os, pathlib, signal, subprocess, time

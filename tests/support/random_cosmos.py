@@ -69,7 +69,8 @@ def with_native_lora(name, weight, rank):
 def tokenizer():
     alphabet = ["<pad>", "</s>", "<|vision_start|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
     letters = Tokenizer(models.BPE({token: n for n, token in enumerate(alphabet)}, []))
-    letters.pre_tokenizer, letters.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    letters.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    letters.decoder = decoders.ByteLevel()
     chat = (
         "{% for m in messages %}{% if m.content is string %}{{ m.content }}"
         "{% else %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endif %}{% endfor %}"
@@ -83,7 +84,8 @@ def vae(real=False):
     tiny = {"base_dim": 4, "dim_mult": [1, 1, 1, 1], "num_res_blocks": 1}
     model = diffusers.AutoencoderKLWan(**({} if real else tiny))
     # No variance, so that the posterior's sample, which the stock Predict2 takes, is its mean, which we take.
-    model.quant_conv.weight.data[16:], model.quant_conv.bias.data[16:] = 0, -30
+    model.quant_conv.weight.data[16:] = 0
+    model.quant_conv.bias.data[16:] = -30
     return model
 
 
@@ -100,11 +102,11 @@ def _stand_in_for_torchvision() -> None:
 
 
 def stock_forward(
-    model: Any, latents: torch.Tensor, times: torch.Tensor, given: torch.Tensor, text: torch.Tensor
+    model: Any, latents: torch.Tensor, times: torch.Tensor, cond_mask: torch.Tensor, text: torch.Tensor
 ) -> torch.Tensor:
     """Call diffusers' transformer with the latents, times and context mask that our `Network` takes."""
     latents = latents.to(model.dtype)
-    mask = given[:, None, :, None, None].expand_as(latents[:, :1]).to(model.dtype)
+    mask = cond_mask[:, None, :, None, None].expand_as(latents[:, :1]).to(model.dtype)
     masks = {"condition_mask": mask, "padding_mask": torch.zeros_like(mask[:, :, 0])}
     return model(latents, times[:, None, :, None, None], text, **masks).sample.float()
 
@@ -205,7 +207,8 @@ def pipeline_on(family: str, size: dict[str, int], device: torch.device, dtype: 
 
 def save(pipeline, folder, **settings):
     """A diffusers folder with a card, at the smallest size that takes three cameras."""
-    checker, pipeline.safety_checker = pipeline.safety_checker, None
+    checker = pipeline.safety_checker
+    pipeline.safety_checker = None
     pipeline.save_pretrained(folder)
     pipeline.safety_checker = checker
     cosmos = [family for family in all_families().values() if isinstance(family, CosmosFamily)]
