@@ -9,7 +9,7 @@ import torch
 from benchmarks.gpu import Figures, require
 from benchmarks.gpu.instruments import clock, counting_eager_blocks, relative_error, timed
 from benchmarks.gpu.workload import PROMPT, workload_for
-from gen.cosmos import from_pipeline
+from gen.cosmos.model import from_pipeline
 
 MAX_DIFFERENCE = 0.05  # relative; fused kernels round differently, and bf16 is about 0.02 from fp32 after 28 blocks
 ROUNDS = 2
@@ -31,8 +31,8 @@ def check(device: torch.device) -> Iterator[Figures]:
                 model.compile(unguided_too=False)
         yield {"load_and_compile_seconds": clock(device) - started}
 
-        prompts = model.network.read(torch.cat([model.texts[PROMPT], model.negative]))
-        forward = partial(model.network, *inputs, prompts)
+        text_kv = model.network.cache_text_kv(torch.cat([model.prompt_embeds[PROMPT], model.negative_embeds]))
+        forward = partial(model.network, *inputs, text_kv)
         with torch.compiler.set_stance("fail_on_recompile"):  # loading must have left nothing to compile
             compiled = forward()
             compiled_seconds = min(timed(forward, device) for _ in range(ROUNDS))

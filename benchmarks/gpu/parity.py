@@ -10,8 +10,8 @@ from benchmarks.gpu import Figures, require
 from benchmarks.gpu.instruments import relative_error
 from benchmarks.gpu.workload import PROMPT, NetworkInputs, workload_for
 from gen.card import Card
-from gen.cosmos import from_pipeline
-from gen.stock import StockModel
+from gen.cosmos.model import from_pipeline
+from gen.cosmos.stock import StockPredict
 from reelkit.episode import Frames
 from tests.support import random_cosmos
 
@@ -58,7 +58,7 @@ def _stock(card: Card, pipeline: Any, context: Frames, inputs: NetworkInputs) ->
     text = pipeline.encode_prompt(PROMPT, do_classifier_free_guidance=False, device=device)[0]
     return {
         "network": random_cosmos.stock_forward(pipeline.transformer, *inputs, text),
-        "sampler": StockModel(card, pipeline, device).latents(context, PROMPT, SEED),
+        "sampler": StockPredict(card, pipeline, device).latents(context, PROMPT, SEED),
     }
 
 
@@ -66,6 +66,6 @@ def _ours(card: Card, pipeline: Any, context: Frames, inputs: NetworkInputs) -> 
     with torch.compiler.set_stance("force_eager"):  # compilation has a part of its own
         model = from_pipeline(card, pipeline, "exact", [PROMPT], pipeline.transformer.device)
         return {
-            "network": model.network(*inputs, model.network.read(model.texts[PROMPT])),
+            "network": model.network(*inputs, model.network.cache_text_kv(model.prompt_embeds[PROMPT])),
             "sampler": model.latents(context, PROMPT, SEED),
         }
