@@ -1,4 +1,4 @@
-"""`dreamreel idm eval`: scores, as a table and as plots."""
+"""`dreamreel idm eval`: an IDM's scores, as a table and as plots."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,50 +6,77 @@ from pathlib import Path
 import numpy as np
 
 from dreamreel.curate.selection import leave_out, not_real
-from dreamreel.locations import find_dataset, find_idm, open_out, require_idm_fits
+from dreamreel.locations import find_dataset, find_idm, open_out
 from dreamreel.report.plots import predicted_against_true
-from idm.evaluate import Scores, label_all, score
-from idm.model import Idm
+from idm.evaluate import Scores, dimension_names, label_all, score
+from idm.protocol import InverseDynamicsModel, Labels, state_and_action
+from idm.source import IdmSource, find_idm_source
 from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.labels import require_labels
+from reelkit.lerobot.reader import Dataset
 from reelkit.progress import log
-from reelkit.schema import names_of
+from reelkit.schema import Schema, of_kind
 from reelkit.serialization import to_json
 from reelkit.storage.store import Store
 from reelkit.training.weights import default_device
+from reelkit.user_code import is_python
 
-SCORES, PLOTS = "scores.json", "predictions.png"
+SCORES = "scores.json"
+PLOTS = "predictions.png"
 
 
 def evaluate_idm(idm: str | Path, dataset: str | Path, out: str | Path | None = None) -> Scores:
-    """Score an IDM on every real episode of a dataset. With `out`, the scores and plots are kept there."""
-    (store, card), found = find_idm(idm), find_dataset(dataset)
-    require_idm_fits(idm, card, found.schema, found.location)
-    if len(others := not_real(found)) == len(found.episodes):
-        raise InputError(
-            f"{found.location} has no true labels to score against: its episodes are {next(iter(others.values()))}\n"
-            "  give real episodes that the IDM was not trained on"
-        )
-    found = leave_out(found, others)
-    require_labels(found)
-    kept = open_out(out, found) if out else None
-    if kept:
-        kept.require_empty()
-    scores = assess(Idm.load(store, default_device()), found.episodes, kept)
+    """Score an IDM on every real episode of a dataset. With `out`, the scores and plots are kept there.
+
+    `idm` is `sandbox`, the folder of a trained IDM, or a user's Python file.
+    """
+    source = _find_source(idm)
+    whole = find_dataset(dataset)
+    source.require_fits(whole.schema, whole.location)
+    real = _real_episodes(whole)
+    require_labels(real)
+    store = open_out(out, real) if out else None
+    if store:
+        store.require_empty()
+    scores = assess(source.load(real.schema, str(default_device())), real.episodes, store)
     if scores.seen:
         log.warning(f"the IDM was trained on {scores.seen} of these {scores.episodes} episodes, which flatters it")
     return scores
 
 
-def assess(idm: Idm, episodes: Sequence[Episode], out: Store | None) -> Scores:
+def assess(idm: InverseDynamicsModel, episodes: Sequence[Episode], out: Store | None) -> Scores:
+    """Label these episodes and score the labels. With `out`, the scores and plots are written there."""
     labels = label_all(idm, episodes)
     scores = score(idm, episodes, labels)
     if out:
-        schema = idm.card.schema
-        names = [f"state {n}" for n in names_of(schema.state)] + [f"action {n}" for n in names_of(schema.action)]
-        true = np.concatenate([np.hstack([episode.state, episode.action]) for episode in episodes])[:, idm.live]
-        predicted = np.concatenate([np.hstack([one.state, one.action]) for one in labels])[:, idm.live]
-        out.write(PLOTS, predicted_against_true([names[d] for d in idm.live], true, predicted, len(episodes[0])))
+        out.write(PLOTS, _plots(idm.schema, episodes, labels))
         out.write(SCORES, to_json(scores, indent=2))
     return scores
+
+
+def _find_source(idm: str | Path) -> IdmSource:
+    if is_python(idm):
+        return find_idm_source(idm)
+    folder, _ = find_idm(idm)
+    return find_idm_source(folder.location, name=str(idm))
+
+
+def _real_episodes(dataset: Dataset) -> Dataset:
+    reasons = not_real(dataset)
+    if len(reasons) == len(dataset.episodes):
+        reason = next(iter(reasons.values()))
+        raise InputError(
+            f"{dataset.location} has no true labels to score against: its episodes are {reason}\n"
+            "  give real episodes that the IDM was not trained on"
+        )
+    return leave_out(dataset, reasons)
+
+
+def _plots(schema: Schema, episodes: Sequence[Episode], labels: Sequence[Labels]) -> bytes:
+    varying = of_kind(schema.state + schema.action, "continuous", "binary")
+    titles = [f"{vector} {name}" for vector, name in dimension_names(schema)]
+    true = np.concatenate([state_and_action(episode) for episode in episodes])
+    predicted = np.concatenate([state_and_action(episode_labels) for episode_labels in labels])
+    varying_titles = [titles[dim] for dim in varying]
+    return predicted_against_true(varying_titles, true[:, varying], predicted[:, varying], len(episodes[0]))

@@ -1,35 +1,40 @@
-"""How close an IDM's labels come to the true ones, beside what no model at all would score."""
+"""How close an IDM's labels come to the true ones, beside two baselines that use no model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy.stats import spearmanr
 
 from idm.model import Idm
-from idm.protocol import Labels
+from idm.protocol import InverseDynamicsModel, Labels, state_and_action
 from reelkit.episode import Episode, Floats, in_parts
 from reelkit.lerobot.reader import fingerprint
+from reelkit.motion import ActionStateRegression
 from reelkit.parallel import prefetch_map
 from reelkit.progress import track
-from reelkit.schema import names_of, of_kind
+from reelkit.schema import Schema, names_of, of_kind
 from reelkit.text import cell, text_table
+
+MIN_FRAMES_TO_RANK = 3
 
 
 @dataclass(frozen=True)
 class Score:
-    vector: str
+    """The errors of one continuous dimension, in its own unit."""
+
+    vector: str  # "state" or "action"
     name: str
     mae: float
     r2: float | None  # None where the true values do not vary
     spread: float | None  # standard deviation, predicted over true
-    mae_of_mean: float  # of always saying the training mean
+    mae_of_mean: float  # of always predicting the mean
     mae_of_holding: float  # of staying at the start state
 
 
 @dataclass(frozen=True)
 class SwitchScore:
-    """For a binary dimension, such as a gripper."""
+    """The errors of one binary dimension, such as a gripper."""
 
     vector: str
     name: str
@@ -41,9 +46,11 @@ class SwitchScore:
 
 @dataclass(frozen=True)
 class Scores:
+    """The result of `dreamreel idm eval`. The names of its fields are the keys of `scores.json`."""
+
     episodes: int
     frames: int
-    seen: int  # episodes that the IDM was trained or calibrated on, which flatter it
+    seen: int  # episodes that the IDM is known to have been trained or calibrated on
     continuous: list[Score]
     binary: list[SwitchScore]
     uncertainty_rank: float | None  # Spearman's correlation between a frame's uncertainty and its error
@@ -52,61 +59,122 @@ class Scores:
         header = "", "dimension", "MAE", "R2", "spread", "MAE of the mean", "MAE of holding"
         parts = [f"{self.episodes} episodes, {self.frames} frames", text_table(header, map(astuple, self.continuous))]
         if self.binary:
-            switches = "", "dimension", "accuracy", "switches", "predicted", "frames off"
-            parts.append(text_table(switches, map(astuple, self.binary)))
-        return "\n\n".join([*parts, f"rank correlation of uncertainty with error: {cell(self.uncertainty_rank)}"])
+            header_of_binary = "", "dimension", "accuracy", "switches", "predicted", "frames off"
+            parts.append(text_table(header_of_binary, map(astuple, self.binary)))
+        parts.append(f"rank correlation of uncertainty with error: {cell(self.uncertainty_rank)}")
+        return "\n\n".join(parts)
 
 
-def label_all(idm: Idm, episodes: Sequence[Episode]) -> list[Labels]:
-    """As a run labels: anchored at the true start state."""
+@dataclass(frozen=True)
+class _Statistics:
+    """What scoring needs to know of the real labels. Dimensions count through the state and then the action."""
+
+    means: Sequence[float]  # of every dimension
+    stds: Floats  # of the dimensions that vary
+    is_absolute_action: Sequence[bool]
+    seen: Collection[str]  # fingerprints of episodes
+
+
+def label_all(idm: InverseDynamicsModel, episodes: Sequence[Episode]) -> list[Labels]:
+    """Label each episode as a run would: anchored at its true start state."""
     labels = prefetch_map(lambda episode: idm.label(in_parts(episode.videos), episode.state[0]), episodes)
     return list(track(labels, "labelling", len(episodes)))
 
 
-def score(idm: Idm, episodes: Sequence[Episode], labels: Sequence[Labels]) -> Scores:
-    schema = idm.card.schema
-    truths = [np.hstack([episode.state, episode.action]) for episode in episodes]
-    guesses = [np.hstack([one.state, one.action]) for one in labels]
-    true, guess = np.concatenate(truths), np.concatenate(guesses)
-    # A robot that holds its start state repeats its first target, or takes no step.
-    stays = np.array([True] * len(schema.state) + list(idm.card.absolute))
-    held = np.concatenate([np.tile(one[0] * stays, (len(one), 1)) for one in truths])
-    names = [("state", name) for name in names_of(schema.state)] + [("action", n) for n in names_of(schema.action)]
+def dimension_names(schema: Schema) -> list[tuple[str, str]]:
+    """Return the vector and the name of each dimension, state first, such as ("action", "dx")."""
+    state = [("state", name) for name in names_of(schema.state)]
+    action = [("action", name) for name in names_of(schema.action)]
+    return state + action
 
-    def continuous(d: int) -> Score:
-        error, spread = guess[:, d] - true[:, d], float(true[:, d].std())
-        return Score(
-            *names[d],
-            mae=float(np.abs(error).mean()),
-            r2=1 - float(np.square(error).mean()) / spread**2 if spread else None,
-            spread=float(guess[:, d].std()) / spread if spread else None,
-            mae_of_mean=float(np.abs(true[:, d] - idm.card.means[d]).mean()),
-            mae_of_holding=float(np.abs(true[:, d] - held[:, d]).mean()),
-        )
 
-    def binary(d: int) -> SwitchScore:
-        pairs = [(np.diff(a[:, d]), np.diff(b[:, d])) for a, b in zip(truths, guesses, strict=True)]
-        gaps = [gap for a, b in pairs for gap in _gaps(a, b)]
-        counts = (sum(int(np.count_nonzero(pair[side])) for pair in pairs) for side in (0, 1))
-        accuracy = float((guess[:, d] == true[:, d]).mean())
-        return SwitchScore(*names[d], accuracy, next(counts), next(counts), float(np.mean(gaps)) if gaps else None)
+def score(idm: InverseDynamicsModel, episodes: Sequence[Episode], labels: Sequence[Labels]) -> Scores:
+    """Compare the labels that an IDM gave these episodes with their true state and action."""
+    dimensions = idm.schema.state + idm.schema.action
+    varying = of_kind(dimensions, "continuous", "binary")
+    names = dimension_names(idm.schema)
+    true_by_episode = [state_and_action(episode) for episode in episodes]
+    predicted_by_episode = [state_and_action(episode_labels) for episode_labels in labels]
+    true = np.concatenate(true_by_episode)
+    predicted = np.concatenate(predicted_by_episode)
+    statistics = _statistics(idm, episodes, varying)
 
-    errors = (np.abs(guess - true)[:, idm.live] / idm.scale.cpu().numpy()).mean(axis=1)
-    rank = (
-        spearmanr(np.concatenate([one.uncertainty for one in labels]), errors).statistic if len(errors) > 2 else np.nan
-    )
+    # A robot that holds its start state repeats its first absolute action, and its delta actions are zero.
+    is_held = np.array([True] * len(idm.schema.state) + list(statistics.is_absolute_action))
+    holding = np.concatenate([np.tile(np.where(is_held, rows[0], 0), (len(rows), 1)) for rows in true_by_episode])
+
+    continuous = [
+        _score_continuous(*names[dim], true[:, dim], predicted[:, dim], statistics.means[dim], holding[:, dim])
+        for dim in of_kind(dimensions, "continuous")
+    ]
+    binary = []
+    for dim in of_kind(dimensions, "binary"):
+        true_columns = [rows[:, dim] for rows in true_by_episode]
+        predicted_columns = [rows[:, dim] for rows in predicted_by_episode]
+        binary.append(_score_binary(*names[dim], true_columns, predicted_columns))
+    frame_errors = (np.abs(predicted - true)[:, varying] / statistics.stds).mean(axis=1)
     return Scores(
         episodes=len(episodes),
         frames=len(true),
-        seen=sum(map(set(idm.card.seen).__contains__, map(fingerprint, episodes))),
-        continuous=[continuous(d) for d in of_kind(idm.dimensions, "continuous")],
-        binary=[binary(d) for d in of_kind(idm.dimensions, "binary")],
-        uncertainty_rank=float(rank) if np.isfinite(rank) else None,
+        seen=len([episode for episode in episodes if fingerprint(episode) in statistics.seen]),
+        continuous=continuous,
+        binary=binary,
+        uncertainty_rank=_uncertainty_rank(labels, frame_errors),
     )
 
 
-def _gaps(true_changes: Floats, guessed_changes: Floats) -> list[int]:
-    alike = (
-        (frame, np.flatnonzero(guessed_changes * true_changes[frame] > 0)) for frame in np.flatnonzero(true_changes)
+def _statistics(idm: InverseDynamicsModel, episodes: Sequence[Episode], varying: list[int]) -> _Statistics:
+    """A trained IDM holds those of its training set. For a user's model, they come from the scored episodes."""
+    if isinstance(idm, Idm):
+        return _Statistics(idm.card.means, idm.scale.cpu().numpy(), idm.card.absolute, set(idm.card.seen))
+    true = np.concatenate([state_and_action(episode) for episode in episodes])
+    stds = true[:, varying].std(axis=0)
+    is_absolute_action = ActionStateRegression(episodes, idm.schema).absolute.tolist()
+    return _Statistics(true.mean(axis=0).tolist(), np.where(stds > 0, stds, 1), is_absolute_action, seen=())
+
+
+def _score_continuous(vector: str, name: str, true: Floats, predicted: Floats, mean: float, holding: Floats) -> Score:
+    error = predicted - true
+    true_std = float(true.std())
+    return Score(
+        vector,
+        name,
+        mae=float(np.abs(error).mean()),
+        r2=1 - float(np.square(error).mean()) / true_std**2 if true_std else None,
+        spread=float(predicted.std()) / true_std if true_std else None,
+        mae_of_mean=float(np.abs(true - mean).mean()),
+        mae_of_holding=float(np.abs(true - holding).mean()),
     )
-    return [int(np.abs(frames - frame).min()) for frame, frames in alike if len(frames)]
+
+
+def _score_binary(vector: str, name: str, true: list[Floats], predicted: list[Floats]) -> SwitchScore:
+    """`true` and `predicted` hold one array [T] for each episode."""
+    true_changes = [np.diff(values) for values in true]
+    predicted_changes = [np.diff(values) for values in predicted]
+    gaps = [gap for pair in zip(true_changes, predicted_changes, strict=True) for gap in _switch_gaps(*pair)]
+    return SwitchScore(
+        vector,
+        name,
+        accuracy=float((np.concatenate(predicted) == np.concatenate(true)).mean()),
+        switches=int(np.count_nonzero(np.concatenate(true_changes))),
+        predicted_switches=int(np.count_nonzero(np.concatenate(predicted_changes))),
+        frames_off=float(np.mean(gaps)) if gaps else None,
+    )
+
+
+def _switch_gaps(true_changes: Floats, predicted_changes: Floats) -> list[int]:
+    """Return the frames from each true switch to the nearest predicted one in its direction, where there is one."""
+    gaps = []
+    for frame in np.flatnonzero(true_changes):
+        same_direction = np.flatnonzero(predicted_changes * true_changes[frame] > 0)
+        if len(same_direction):
+            gaps.append(int(np.abs(same_direction - frame).min()))
+    return gaps
+
+
+def _uncertainty_rank(labels: Sequence[Labels], frame_errors: Floats) -> float | None:
+    uncertainties = [each.uncertainty for each in labels if each.uncertainty is not None]
+    if not uncertainties or len(frame_errors) < MIN_FRAMES_TO_RANK:
+        return None
+    correlation = spearmanr(np.concatenate(uncertainties), frame_errors).statistic
+    return float(correlation) if np.isfinite(correlation) else None

@@ -13,7 +13,7 @@ from idm.networks import FrameEncoder, TemporalConvNet
 from idm.protocol import Labels
 from reelkit.episode import Episode, Floats, Frames, Views
 from reelkit.errors import InputError
-from reelkit.schema import of_kind
+from reelkit.schema import Schema, of_kind
 from reelkit.serialization import to_json
 from reelkit.storage.store import Store
 from reelkit.training.weights import load_safetensors, to_safetensors
@@ -63,6 +63,10 @@ class Idm(nn.Module):
             "uncertainty_gain": torch.ones(()),
         }.items():
             self.register_buffer(name, value)
+
+    @property
+    def schema(self) -> Schema:
+        return self.card.schema
 
     @classmethod
     def load(cls, store: Store, device: torch.device) -> "Idm":
