@@ -61,7 +61,7 @@ def main():
         raise MeasuredError(decoding, (time.process_time() - started) / 20 * stage.steps / 2)
 
     fit, fitting.fit = fitting.fit, measure
-    steps = 2 * frame_sampler.USES_PER_FRAME * (frame_sampler.POOL_BYTES // (3 * 96 * 96 * 3)) // BATCH
+    steps = 2 * frame_sampler.USES_PER_FRAME * (frame_sampler.MAX_BUFFER_BYTES // (3 * 96 * 96 * 3)) // BATCH
     with tempfile.TemporaryDirectory() as folder:
         dataset = reference_set(f"{folder}/data")
         recipe = train.Recipe(backbone="small", size=96, steps=steps, batch=BATCH, seed=0)

@@ -40,12 +40,12 @@ def trained():
         started = time.process_time()
         episodes = split_episodes(open_dataset(sandbox.recorded(1600, sandbox.TRAINING_LAYOUTS)), 0).training
         paired = [replace(e, videos={**e.videos, **{f"{k}+": Later(v) for k, v in e.videos.items()}}) for e in episodes]
-        shuffler = FrameSampler(paired, lambda views, _: np.stack(list(views.values()), axis=1), STEPS, BATCH, seed=0)
+        sampler = FrameSampler(paired, lambda views, _: np.stack(list(views.values()), axis=1), STEPS, BATCH, seed=0)
         windows = (e.action[np.minimum(np.arange(len(e))[:, None] + np.arange(GAP), len(e) - 1)] for e in episodes)
         targets = (torch.from_numpy(np.concatenate(list(windows))) / SCALE).flatten(1)
 
         def loss(step, rng):
-            pool = shuffler.pool(step)
+            pool = sampler.pool(step)
             chosen = rng.integers(len(pool.rows), size=BATCH)
             with mixed_precision(torch.device("cpu")):
                 guess = network(torch.from_numpy(pool.pictures[chosen]) / 127.5 - 1)

@@ -7,7 +7,7 @@ from torch.nn import functional
 SHIFT, ZOOM, TURN = 0.1, 0.15, 0.2  # the most: of the width, of the size, and in radians
 
 
-def reframe(pairs: Tensor, strength: float) -> Tensor:
+def random_affine(pairs: Tensor, strength: float) -> Tensor:
     """[2N, views, H, W, 3]. Each view is moved, scaled and turned, alike in frames n and N + n."""
     views = pairs.flatten(0, 1).permute(0, 3, 1, 2)
     x, y, zoom, turn = strength * (2 * torch.rand(4, len(views) // 2, device=pairs.device).repeat(1, 2) - 1)
@@ -18,7 +18,7 @@ def reframe(pairs: Tensor, strength: float) -> Tensor:
     return moved.permute(0, 2, 3, 1).contiguous().view_as(pairs)
 
 
-def degrade(pixels: Tensor, whole: bool = False) -> Tensor:
+def photometric_jitter(pixels: Tensor, whole: bool = False) -> Tensor:
     """[N, views, H, W, 3] from -1 to 1. Each frame in its own way, or with `whole` all in the same way."""
     count = 1 if whole else len(pixels)
 
@@ -34,7 +34,7 @@ def degrade(pixels: Tensor, whole: bool = False) -> Tensor:
     return pixels.addcmul_(grain, 0.06 * uniform().square())
 
 
-def at_pace(values: Tensor, positions: Tensor) -> Tensor:
+def resample(values: Tensor, positions: Tensor) -> Tensor:
     """Rows of [rows, D] at fractional positions [B, T]."""
     below = positions.floor().long()
     above = (below + 1).clamp(max=len(values) - 1)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from idm.augment import at_pace, degrade, reframe
+from idm.augment import photometric_jitter, random_affine, resample
 from idm.calibrate import calibrate
 from idm.card import IdmCard
-from idm.model import BATCH, MOMENT, Idm
+from idm.model import DEBOUNCE_FRAMES, INFERENCE_BATCH, Idm
 from reelkit.episode import Episode, Frames, in_parts
 from reelkit.motion import ActionStateRegression
 from reelkit.parallel import prefetch_map
@@ -24,7 +24,7 @@ from reelkit.training.loop import Stage, fit, rank
 from reelkit.training.weights import mixed_precision
 
 CLIP = 48  # frames in each of the timeline's examples
-PLENTY = 100  # episodes
+AUGMENT_BELOW_EPISODES = 100  # episodes
 ONE_LOOK_EACH = 300  # episodes; from so many on, the timeline sees each one as filmed, degraded or redrawn, not as all
 LOOKS = "filmed", "degraded", "redrawn"
 
@@ -55,7 +55,7 @@ def untrained_idm(
         absolute=tuple(motion.absolute.tolist()),
         means=tuple(np.concatenate([np.hstack([e.state, e.action]) for e in training]).mean(axis=0).tolist()),
         seen=seen,
-        steady=steady_dimensions(training, schema),
+        steady=find_debounced_dims(training, schema),
     )
     torch.manual_seed(recipe.seed)
     idm = Idm(card, pretrained).to(device)
@@ -64,7 +64,7 @@ def untrained_idm(
     return idm
 
 
-def episodes_to_redraw(training: Sequence[Episode], calibration: Sequence[Episode]) -> dict[int, Episode]:
+def episodes_to_reconstruct(training: Sequence[Episode], calibration: Sequence[Episode]) -> dict[int, Episode]:
     """Return those that `fit_idm` wants redrawn. Their numbers count through `training` and then `calibration`."""
     count = len(training)
     wanted = {n: episode for n, episode in enumerate(training) if "redrawn" in _looks(n, count, LOOKS)}
@@ -96,7 +96,7 @@ def _looks(number: int, episodes: int, looks: Sequence[str]) -> Sequence[str]:
     return looks if episodes < ONE_LOOK_EACH else [looks[number % len(looks)]]
 
 
-def steady_dimensions(episodes: Sequence[Episode], schema: Schema) -> tuple[int, ...]:
+def find_debounced_dims(episodes: Sequence[Episode], schema: Schema) -> tuple[int, ...]:
     """The binary ones that hardly ever switch for just a moment."""
     labels = [np.hstack([episode.state, episode.action]) for episode in episodes]
 
@@ -104,25 +104,27 @@ def steady_dimensions(episodes: Sequence[Episode], schema: Schema) -> tuple[int,
         switches = ((np.flatnonzero(np.diff(one[:, dimension])) + 1, len(one)) for one in labels)
         return [frames for at, end in switches for frames in np.diff([0, *at, end])]
 
-    return tuple(d for d in of_kind(schema.state + schema.action, "binary") if np.quantile(holds(d), 0.02) > MOMENT)
+    return tuple(
+        d for d in of_kind(schema.state + schema.action, "binary") if np.quantile(holds(d), 0.02) > DEBOUNCE_FRAMES
+    )
 
 
 def _standardise(idm: Idm, episodes: Sequence[Episode]) -> None:
     values = torch.cat([idm.targets(episode) for episode in episodes])
     low, high = (values.new_tensor([getattr(idm.dimensions[d], end) for d in idm.live]) for end in ("low", "high"))
     idm.centre, idm.scale = values.mean(dim=0), values.std(dim=0, correction=0).maximum((high - low) / 100)
-    idm.centre[idm.stepwise] = 0  # no step stays no step at any gain or pace
+    idm.centre[idm.delta_dims] = 0  # no step stays no step at any gain or pace
     idm.centre[idm.binary], idm.scale[idm.binary] = ((low + high) / 2)[idm.binary], ((high - low) / 2)[idm.binary]
 
 
-def _misfit(idm: Idm, values: Tensor, targets: Tensor) -> Tensor:
+def _regression_loss(idm: Idm, values: Tensor, targets: Tensor) -> Tensor:
     """For each value: nearly its absolute error, or for a binary one its cross-entropy."""
     misfit = functional.smooth_l1_loss(values, targets, reduction="none", beta=0.03)
     misfit[..., idm.binary] = 0.5 * functional.softplus(-3 * values * targets)[..., idm.binary]
     return misfit
 
 
-def _surprise(log_expected: Tensor, error: Tensor) -> Tensor:
+def _laplace_nll(log_expected: Tensor, error: Tensor) -> Tensor:
     """Least when the expected error is the mean of the real one."""
     return 0.02 * (error.detach() * (-log_expected).exp() + log_expected + 4)
 
@@ -131,38 +133,38 @@ def _train_reader(
     idm: Idm, episodes: Sequence[Episode], stage: Stage, batch: int, out: Store, redrawn: Mapping[int, Episode]
 ) -> list[float]:
     # A few episodes can be told apart by where things stand, and would be learned by heart. Those get every look.
-    scarcity = max(0.0, 1 - len(episodes) / PLENTY) ** 2
-    if redrawn and scarcity:
+    augment_strength = max(0.0, 1 - len(episodes) / AUGMENT_BELOW_EPISODES) ** 2
+    if redrawn and augment_strength:
         episodes = [one for n, episode in enumerate(episodes) for one in (episode, episode, redrawn[n])]
     elif redrawn:
         episodes = [redrawn[n] if LOOKS[n % len(LOOKS)] == "redrawn" else one for n, one in enumerate(episodes)]
-    shuffler = FrameSampler(episodes, idm.pictures, stage.steps, batch, stage.seed + rank())
+    sampler = FrameSampler(episodes, idm.pictures, stage.steps, batch, stage.seed + rank())
     targets = torch.cat([idm.targets(episode) for episode in episodes])
     # One frame cannot show a step, but two frames show the sum of the steps between them. Learning a position
     # with those differences makes errors cancel along a video, where errors in single steps would add up.
-    steps = targets[:, idm.stepwise].double()
+    steps = targets[:, idm.delta_dims].double()
     travelled = (steps.cumsum(dim=0) - steps) / idm.card.schema.fps
     weights = torch.ones_like(targets[0])
-    weights[idm.stepwise] = 0.2
+    weights[idm.delta_dims] = 0.2
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        pool = shuffler.pool(step)
+        pool = sampler.pool(step)
         first = rng.integers(len(pool.rows), size=batch // 2)
-        episode = np.searchsorted(shuffler.starts, pool.rows[first], side="right")
-        second = rng.integers(*np.searchsorted(pool.rows, shuffler.starts[[episode - 1, episode]]))
+        episode = np.searchsorted(sampler.starts, pool.rows[first], side="right")
+        second = rng.integers(*np.searchsorted(pool.rows, sampler.starts[[episode - 1, episode]]))
         chosen = np.concatenate([first, second])
         rows, pixels = torch.from_numpy(pool.rows[chosen]), idm.pixels(pool.pictures[chosen])
-        pixels = reframe(pixels, scarcity) if scarcity else pixels
-        pixels[::3] = degrade(pixels[::3])
+        pixels = random_affine(pixels, augment_strength) if augment_strength else pixels
+        pixels[::3] = photometric_jitter(pixels[::3])
         with mixed_precision(pixels.device):
             readings = idm.reader(pixels)
-        values, position, log_error = readings.split([len(idm.live), len(idm.stepwise), 1], dim=1)
-        misfit = _misfit(idm, values, targets[rows])
+        values, position, log_error = readings.split([len(idm.live), len(idm.delta_dims), 1], dim=1)
+        misfit = _regression_loss(idm, values, targets[rows])
         apart = functional.smooth_l1_loss(
             torch.sub(*position.chunk(2)), torch.sub(*travelled[rows].chunk(2)).float(), reduction="none", beta=0.03
         )
         fitted = ((misfit * weights).sum(dim=1).mean() + apart.sum(dim=1).mean()) / len(idm.live)
-        return fitted + _surprise(log_error[:, 0], misfit[:, idm.direct].mean(dim=1)).mean()
+        return fitted + _laplace_nll(log_error[:, 0], misfit[:, idm.absolute_dims].mean(dim=1)).mean()
 
     return fit(idm.reader, loss, stage, out)
 
@@ -189,11 +191,13 @@ def _readings(
     ):
         for look, pictures in seen.items():
             readings = []
-            for start in range(0, len(pictures), BATCH):
+            for start in range(0, len(pictures), INFERENCE_BATCH):
                 torch.manual_seed(seed + len(found))
-                pixels = idm.pixels(pictures[start : start + BATCH])
+                pixels = idm.pixels(pictures[start : start + INFERENCE_BATCH])
                 with torch.no_grad():
-                    readings.append(idm.reader(degrade(pixels, whole=True) if look == "degraded" else pixels))
+                    readings.append(
+                        idm.reader(photometric_jitter(pixels, whole=True) if look == "degraded" else pixels)
+                    )
             found.append((torch.cat(readings), idm.targets(episode)))
     return found
 
@@ -203,7 +207,7 @@ def _train_timeline(idm: Idm, examples: list[tuple[Tensor, Tensor]], stage: Stag
     lengths = np.array([len(one) for one, _ in examples])
     firsts, batch = np.cumsum(lengths) - lengths, 64
     idm.timeline.change_scale = torch.cat([one.diff(dim=0) for one, _ in examples]).std(dim=0) + 1e-4
-    steps = targets[:, idm.stepwise].double()
+    steps = targets[:, idm.delta_dims].double()
     travelled = functional.pad(steps.cumsum(dim=0), (0, 0, 1, 0))
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
@@ -217,16 +221,16 @@ def _train_timeline(idm: Idm, examples: list[tuple[Tensor, Tensor]], stage: Stag
             torch.from_numpy(firsts[chosen] + np.minimum(frames, lengths[chosen] - last)).to(readings.device)
             for last in (1, 0)
         )
-        wanted = at_pace(targets, at[:, :-1])
+        wanted = resample(targets, at[:, :-1])
         wanted[..., idm.binary] = targets[at[:, :-1].round().long()][..., idm.binary]
-        wanted[..., idm.stepwise] = at_pace(travelled, upto).diff(dim=1).float()
+        wanted[..., idm.delta_dims] = resample(travelled, upto).diff(dim=1).float()
 
-        values, log_error = idm(at_pace(readings, at[:, :-1]), present)
-        misfit: Tensor = _misfit(idm, values, wanted) * present
-        drift: Tensor = ((values - wanted)[..., idm.stepwise] * present).cumsum(
+        values, log_error = idm(resample(readings, at[:, :-1]), present)
+        misfit: Tensor = _regression_loss(idm, values, wanted) * present
+        drift: Tensor = ((values - wanted)[..., idm.delta_dims] * present).cumsum(
             dim=1
         ).abs() * present  # what replay feels
-        surprise = _surprise(log_error, misfit.mean(dim=2)) * present[..., 0]
+        surprise = _laplace_nll(log_error, misfit.mean(dim=2)) * present[..., 0]
         return (misfit.sum() + 0.3 * drift.sum()) / (present.sum() * len(idm.live)) + surprise.mean()
 
     return fit(idm.timeline, loss, stage, out)

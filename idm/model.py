@@ -19,10 +19,10 @@ from reelkit.storage.store import Store
 from reelkit.training.weights import load_safetensors, to_safetensors
 from reelkit.video.images import resize
 
-BATCH = 64  # frames read at a time
-MEMORY = 64  # frames over which the fading of an error is measured
-MOMENT = 2  # frames; a steady dimension that switches back this soon has only flickered
-OPENING = 20  # frames
+INFERENCE_BATCH = 64  # frames read at a time
+MAX_LAG = 64  # frames over which the fading of an error is measured
+DEBOUNCE_FRAMES = 2  # frames; a steady dimension that switches back this soon has only flickered
+DRIFT_FIX_FRAMES = 20  # frames
 CORRECTION = 0.2  # the timeline only touches up what a single frame can tell
 
 
@@ -48,17 +48,17 @@ class Idm(nn.Module):
         kinds = [self.dimensions[d].kind for d in self.live]
         absolute = [True] * len(schema.state) + list(card.absolute)
         self.binary = [n for n, kind in enumerate(kinds) if kind == "binary"]
-        self.stepwise = [n for n, d in enumerate(self.live) if kinds[n] == "continuous" and not absolute[d]]
-        self.direct = [n for n in range(len(kinds)) if n not in self.binary + self.stepwise]
+        self.delta_dims = [n for n, d in enumerate(self.live) if kinds[n] == "continuous" and not absolute[d]]
+        self.absolute_dims = [n for n in range(len(kinds)) if n not in self.binary + self.delta_dims]
 
-        readings = len(self.live) + len(self.stepwise) + 1
+        readings = len(self.live) + len(self.delta_dims) + 1
         self.reader = FrameEncoder(len(schema.cameras), card.size, readings, pretrained)
         self.timeline = TemporalConvNet(readings, len(self.live) + 1)
         for name, value in {
             "centre": torch.zeros(len(self.live)),
             "scale": torch.ones(len(self.live)),
             "gain": torch.ones(len(self.live)),
-            "persistence": torch.ones(MEMORY, len(schema.state)),
+            "persistence": torch.ones(MAX_LAG, len(schema.state)),
             "follows": torch.zeros(len(schema.state), len(schema.action)),
             "uncertainty_gain": torch.ones(()),
         }.items():
@@ -95,9 +95,9 @@ class Idm(nn.Module):
     def read(self, parts: Iterable[Views]) -> Tensor:
         """Each frame is read once, however long the video."""
         batches = (
-            self.pictures({camera: frames[start : start + BATCH] for camera, frames in views.items()})
+            self.pictures({camera: frames[start : start + INFERENCE_BATCH] for camera, frames in views.items()})
             for views in parts
-            for start in range(0, len(next(iter(views.values()))), BATCH)
+            for start in range(0, len(next(iter(views.values()))), INFERENCE_BATCH)
         )
         return torch.cat([self.reader(self.pixels(pictures)) for pictures in batches])
 
@@ -105,7 +105,9 @@ class Idm(nn.Module):
         """Standardised values [B, T, live], with logits for the binary ones, and the log of their error [B, T]."""
         output = self.timeline(readings, present)
         values = output[..., :-1].clone()
-        values[..., self.direct] = readings[..., self.direct] + CORRECTION * values[..., self.direct]
+        values[..., self.absolute_dims] = (
+            readings[..., self.absolute_dims] + CORRECTION * values[..., self.absolute_dims]
+        )
         return values, output[..., -1] + readings[..., -1]
 
     @torch.no_grad()
@@ -113,18 +115,20 @@ class Idm(nn.Module):
         """For one video: its values [T, live], and their expected error [T]."""
         values, log_error = self.forward(readings[None], torch.ones_like(readings[None, :, :1]))
         values = values[0]
-        values[:, self.stepwise] = self._settled(values[:, self.stepwise], readings[:, len(self.live) : -1])
+        values[:, self.delta_dims] = self._correct_initial_drift(
+            values[:, self.delta_dims], readings[:, len(self.live) : -1]
+        )
         values *= self.gain
         values[:, self.binary] = torch.where(values[:, self.binary] > 0, 1.0, -1.0)
         return values, log_error[0].exp() * self.uncertainty_gain
 
-    def _settled(self, steps: Tensor, positions: Tensor) -> Tensor:
+    def _correct_initial_drift(self, steps: Tensor, positions: Tensor) -> Tensor:
         """The first steps, made to add up to the distance that was read.
 
         A rollout changes its look after its one real frame. The timeline takes some of that for motion, and whatever
         it gains or loses there would displace all that follows.
         """
-        opening = min(OPENING, len(steps) - 1)
+        opening = min(DRIFT_FIX_FRAMES, len(steps) - 1)
         missed = (positions - positions[0]) * self.card.schema.fps - (steps.cumsum(dim=0) - steps)
         steps[:opening] += missed[opening : opening + 4].mean(dim=0) / max(opening, 1)
         return steps
@@ -135,7 +139,7 @@ class Idm(nn.Module):
         labels = np.tile([dimension.low for dimension in self.dimensions], (len(values), 1))
         labels[:, self.live] = (values * self.scale + self.centre).cpu().numpy()
         steady = list(self.card.steady)
-        labels[:, steady] = without_flicker(labels[:, steady])
+        labels[:, steady] = debounce(labels[:, steady])
         state, action = np.hsplit(labels, [len(self.card.schema.state)])
         if start_state is None:
             return Labels(state, action, uncertainty.cpu().numpy())
@@ -145,7 +149,7 @@ class Idm(nn.Module):
         )
         error = np.zeros(state.shape[1])
         error[moving] = (start_state - state[0])[moving]
-        shift = error * self.persistence.cpu().numpy()[np.minimum(np.arange(len(state)), MEMORY - 1)]
+        shift = error * self.persistence.cpu().numpy()[np.minimum(np.arange(len(state)), MAX_LAG - 1)]
         state += shift
         state[0] = start_state
         action[:, steered] += (shift @ self.follows.cpu().numpy())[:, steered]
@@ -153,10 +157,10 @@ class Idm(nn.Module):
         return Labels(state, action, uncertainty.cpu().numpy(), float(np.abs(error[moving] / scale).mean()))
 
 
-def without_flicker(values: Floats) -> Floats:
+def debounce(values: Floats) -> Floats:
     """Return the running median of [T, dimensions] over MOMENT frames on each side, mirrored at the ends."""
-    padded = np.pad(values, ((MOMENT, MOMENT), (0, 0)), mode="reflect")
-    medians: Floats = np.median(sliding_window_view(padded, 2 * MOMENT + 1, axis=0), axis=-1)
+    padded = np.pad(values, ((DEBOUNCE_FRAMES, DEBOUNCE_FRAMES), (0, 0)), mode="reflect")
+    medians: Floats = np.median(sliding_window_view(padded, 2 * DEBOUNCE_FRAMES + 1, axis=0), axis=-1)
     return medians
 
 

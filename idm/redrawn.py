@@ -23,7 +23,9 @@ ENCODING = Encoding(crf=4, gop=8, pixels="yuv444p")  # all but lossless, and qui
 FPS_LABEL = 16
 
 
-def redrawn_episodes(episodes: Mapping[int, Episode], redraw: Redraw, size: int, out: Store) -> dict[int, Episode]:
+def reconstructed_episodes(
+    episodes: Mapping[int, Episode], redraw: Redraw, size: int, out: Store
+) -> dict[int, Episode]:
     """Return the episodes with their video redrawn and scaled to `size`. Every training process must call this."""
     stored = out.sizes(FOLDER)
     own = list(episodes)[rank() :: world_size()]
@@ -45,7 +47,7 @@ def redrawn_episodes(episodes: Mapping[int, Episode], redraw: Redraw, size: int,
     return {number: redrawn(number, episode) for number, episode in episodes.items()}
 
 
-def remove_redrawn(out: Store) -> None:
+def remove_reconstructed(out: Store) -> None:
     for key in out.sizes(FOLDER):
         out.delete(key)
 

@@ -2,9 +2,9 @@
 
 import torch
 
-from idm.fit import Recipe, episodes_to_redraw, fit_idm, untrained_idm
+from idm.fit import Recipe, episodes_to_reconstruct, fit_idm, untrained_idm
 from idm.model import backbone
-from idm.redrawn import Redraw, redrawn_episodes, remove_redrawn
+from idm.redrawn import Redraw, reconstructed_episodes, remove_reconstructed
 from idm.split import Split
 from reelkit.episode import Episode
 from reelkit.lerobot.reader import fingerprint
@@ -30,10 +30,12 @@ def train_idm(
 
     redrawn: dict[int, Episode] = {}
     if redraw:
-        redrawn = redrawn_episodes(episodes_to_redraw(split.training, split.calibration), redraw, recipe.size, out)
+        redrawn = reconstructed_episodes(
+            episodes_to_reconstruct(split.training, split.calibration), redraw, recipe.size, out
+        )
     losses = fit_idm(idm, split.training, split.calibration, redrawn, recipe, out)
     barrier()
     if rank() == 0:
         idm.save(out)
-        remove_redrawn(out)
+        remove_reconstructed(out)
     return losses

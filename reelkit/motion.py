@@ -25,14 +25,14 @@ class _Terms:
 
     pose: Floats  # 1, and where the state is
     moves: Floats  # how far it goes, now and a little later
-    turns: Floats  # moves times pose: a Jacobian that changes with the pose
+    jacobian_terms: Floats  # moves times pose: a Jacobian that changes with the pose
     action: Floats
 
     def for_targets(self) -> Floats:
         return np.hstack([self.moves, self.pose])
 
     def for_steps(self) -> Floats:
-        return np.hstack([self.moves, self.turns])
+        return np.hstack([self.moves, self.jacobian_terms])
 
 
 class ActionStateRegression:
@@ -49,19 +49,19 @@ class ActionStateRegression:
         whole = _stacked(terms)
         halves = (_stacked(terms[::2]), _stacked(terms[1::2])) if len(terms) > 1 else (whole, whole)
 
-        def missed(inputs: Callable[[_Terms], Floats]) -> Floats:
+        def cv_error(inputs: Callable[[_Terms], Floats]) -> Floats:
             """Each half of the episodes, as predicted from the other."""
             errors = [inputs(a) @ _ridge(inputs(b), b.action) - a.action for a, b in (halves, halves[::-1])]
             return np.asarray(np.square(np.concatenate(errors)).sum(axis=0))
 
         #: Which action dimensions say where to be, rather than how far to go.
-        self.absolute: NDArray[np.bool_] = missed(lambda t: t.pose) < missed(_Terms.for_steps)
+        self.absolute: NDArray[np.bool_] = cv_error(lambda t: t.pose) < cv_error(_Terms.for_steps)
         #: [live state, action]: how an absolute action shifts when the state does.
         self.follows = _ridge(whole.pose, whole.action)[1:] / self.scale[:, None] * self.absolute
         self.zero = np.where(self.absolute, whole.action.sum(axis=0) / max(1, len(whole.action)), 0)
         self.weights = _ridge(whole.for_targets(), whole.action), _ridge(whole.for_steps(), whole.action)
 
-        left = np.where(self.absolute, missed(_Terms.for_targets), missed(_Terms.for_steps))
+        left = np.where(self.absolute, cv_error(_Terms.for_targets), cv_error(_Terms.for_steps))
         explained = left < (1 - WELL_EXPLAINED) * np.square(whole.action - self.zero).sum(axis=0)
         #: The action dimensions that the relation predicts well enough to judge others by.
         self.judged = [d for d in of_kind(schema.action, "continuous") if explained[d]]
@@ -82,11 +82,11 @@ class ActionStateRegression:
         starts = np.arange(0, len(z) - self.window - LAG, self.window // 2)
         pose = z[starts[:, None] + span].mean(axis=1)
         now, later = (z[starts + self.window + lag] - z[starts + lag] for lag in (0, LAG))
-        turns = now[:, :, None] * (pose @ self.axes)[:, None]
+        jacobian_terms = now[:, :, None] * (pose @ self.axes)[:, None]
         return _Terms(
             pose=np.column_stack([np.ones(len(pose)), pose]),
             moves=np.hstack([now, later - now]),
-            turns=turns.reshape(len(pose), turns.shape[1] * turns.shape[2]),
+            jacobian_terms=jacobian_terms.reshape(len(pose), jacobian_terms.shape[1] * jacobian_terms.shape[2]),
             action=action[starts[:, None] + span].mean(axis=1, dtype=np.float64),
         )
 

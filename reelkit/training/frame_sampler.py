@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from reelkit.episode import Episode, Frames, Views
 from reelkit.parallel import prefetch_map
 
-POOL_BYTES = 1_500_000_000  # two pools are alive at a time
+MAX_BUFFER_BYTES = 1_500_000_000  # two pools are alive at a time
 USES_PER_FRAME = 6  # of each decoded frame, before its pool is replaced
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class ShuffleBuffer:
     pictures: Frames
     rows: NDArray[np.int64]  # rising: each picture's row, counting through all the episodes
 
@@ -31,12 +31,12 @@ class FrameSampler:
         self.episodes, self.prepare, self.steps, self.seed = episodes, prepare, steps, seed
         self.starts = np.cumsum([0, *map(len, episodes)])
         self.example = prepare(episodes[0].views([0]))[0]
-        self.size = int(min(self.starts[-1], POOL_BYTES // self.example.nbytes, steps * batch))
+        self.size = int(min(self.starts[-1], MAX_BUFFER_BYTES // self.example.nbytes, steps * batch))
         self.pools = 1 if self.size == self.starts[-1] else -(-steps * batch // (USES_PER_FRAME * self.size))
-        self._loading: dict[int, Future[Pool]] = {}
+        self._loading: dict[int, Future[ShuffleBuffer]] = {}
         self._thread = ThreadPoolExecutor(1)
 
-    def pool(self, step: int) -> Pool:
+    def pool(self, step: int) -> ShuffleBuffer:
         """Depends on the step alone, so that resumed training sees what it would have seen."""
         current = step * self.pools // self.steps
         self._loading = {
@@ -45,7 +45,7 @@ class FrameSampler:
         }
         return self._loading[current].result()
 
-    def _load(self, number: int) -> Pool:
+    def _load(self, number: int) -> ShuffleBuffer:
         rows = np.sort(np.random.default_rng([self.seed, number]).choice(self.starts[-1], self.size, replace=False))
         pictures = np.empty((self.size, *self.example.shape), np.uint8)
         cuts = np.searchsorted(rows, self.starts)
@@ -58,4 +58,4 @@ class FrameSampler:
 
         for _ in prefetch_map(decode, range(len(self.episodes))):
             pass
-        return Pool(pictures, rows)
+        return ShuffleBuffer(pictures, rows)

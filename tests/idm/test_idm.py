@@ -10,9 +10,9 @@ from dreamreel.config import IdmConfig
 from dreamreel.locations import find_card, find_dataset, find_idm
 from dreamreel.scoring import evaluate_idm
 from dreamreel.training import redraw_through, train_idm
-from idm.augment import reframe
-from idm.fit import steady_dimensions
-from idm.model import BATCH, Idm, without_flicker
+from idm.augment import random_affine
+from idm.fit import find_debounced_dims
+from idm.model import INFERENCE_BATCH, Idm, debounce
 from reelkit.episode import in_parts
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
@@ -49,7 +49,7 @@ class NumberReader(torch.nn.Module):
         return torch.tensor([[1024.0 * high + low] + [0.0] * (self.outputs - 1) for high, low, _ in drawn])
 
 
-@pytest.mark.parametrize("length", [1, 2, BATCH - 1, BATCH + 1, 255, 257, 5000])
+@pytest.mark.parametrize("length", [1, 2, INFERENCE_BATCH - 1, INFERENCE_BATCH + 1, 255, 257, 5000])
 def test_label_t_belongs_to_frame_t(config, length):
     idm = Idm(find_idm(config.out)[1]).eval()  # untrained, its timeline passes readings through
     torch.nn.init.zeros_(idm.timeline.leave.bias)
@@ -99,7 +99,7 @@ def test_a_change_of_look_after_the_first_frame_displaces_nothing(shipped, real)
 def test_a_gripper_flickers_only_if_the_real_one_does(config, shipped, monkeypatch):
     assert find_idm(config.out)[1].steady == (6,)
     blips = [replace(episode(n, 40), action=np.float32([[t, -t, t % 9 == 4] for t in range(40)])) for n in range(2)]
-    assert steady_dimensions(blips, find_dataset(config.dataset).schema) == ()
+    assert find_debounced_dims(blips, find_dataset(config.dataset).schema) == ()
 
     values = -torch.ones(20, len(shipped.live))
     values[[0, 4, 5, *range(12, 20)], -1] = 1
@@ -111,15 +111,15 @@ def test_a_gripper_flickers_only_if_the_real_one_does(config, shipped, monkeypat
 @pytest.mark.parametrize("shape", [(1, 2), (2, 2), (3, 2), (40, 3), (40, 0)])
 def test_flicker_is_removed_by_a_median_of_five_frames(shape):
     values = np.random.default_rng(0).normal(size=shape)
-    assert np.array_equal(without_flicker(values), median_filter(values, (5, 1), mode="mirror"))
+    assert np.array_equal(debounce(values), median_filter(values, (5, 1), mode="mirror"))
 
 
 def test_both_frames_of_a_pair_are_reframed_alike():
     torch.manual_seed(0)
     pairs = torch.rand(3, 2, 16, 16, 3).repeat(2, 1, 1, 1, 1)
-    moved = reframe(pairs, 1.0)
+    moved = random_affine(pairs, 1.0)
     assert torch.equal(moved[:3], moved[3:]) and not torch.allclose(moved, pairs, atol=0.1)
-    assert torch.allclose(reframe(pairs, 0.0), pairs, atol=1e-5)
+    assert torch.allclose(random_affine(pairs, 0.0), pairs, atol=1e-5)
 
 
 def test_evaluation_scores_beside_baselines_and_its_uncertainty_ranks_errors(real, tmp_path, capsys):
@@ -186,10 +186,10 @@ def test_a_pretrained_backbone_is_tuned_and_stored_whole(config, tmp_path):
 
 def test_pools_bound_memory_and_hold_the_frames_that_they_say(config, monkeypatch):
     monkeypatch.setattr(frame_sampler, "POOL_BYTES", 10 * 64 * 64 * 3)
-    shuffler = frame_sampler.FrameSampler(
+    sampler = frame_sampler.FrameSampler(
         open_dataset(config.dataset).episodes, lambda views: views[CAMERAS[0]], 30, 8, 0
     )
-    pools = [shuffler.pool(step) for step in (0, 29)]
+    pools = [sampler.pool(step) for step in (0, 29)]
     assert all(numbers(pool.pictures) == [(row // 40, row % 40, 0) for row in pool.rows] for pool in pools)
     assert len(pools[0].rows) == 10 and set(pools[0].rows) != set(pools[1].rows)
 
