@@ -1,36 +1,51 @@
-"""The numbers that only episodes outside the training set can give."""
+"""Calibrating a trained IDM on held-out episodes, since its errors on the training episodes are too small."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from idm.model import MAX_LAG, Idm
+from idm.variants import EncodedVideo
 
-MAX_GAIN = 1.25  # a dimension that shrinks further is mostly guesswork, and stretching it would stretch the errors
-
-
-def calibrate(idm: Idm, examples: list[tuple[Tensor, Tensor]]) -> None:
-    """From the readings and targets of held-out episodes."""
-    targets = torch.cat([wanted for _, wanted in examples])
-    values = torch.cat([idm.standardised(readings)[0] for readings, _ in examples])
-    ratio = (targets.square().mean(dim=0) / values.square().mean(dim=0).clamp(min=1e-12)).sqrt()
-    idm.gain[idm.delta_dims] = ratio[idm.delta_dims].clamp(1 / MAX_GAIN, MAX_GAIN)
-
-    labelled = [idm.standardised(readings) for readings, _ in examples]
-    errors = [wanted - values for (_, wanted), (values, _) in zip(examples, labelled, strict=True)]
-    idm.uncertainty_gain *= torch.cat(errors).abs().mean() / torch.cat([expected for _, expected in labelled]).mean()
-
-    state = [d for d in idm.live if d < len(idm.card.schema.state)]
-    idm.persistence[:, state] = _persistence([error[:, : len(state)] for error in errors])
+MAX_GAIN = 1.25  # a factor; a dimension that has shrunk further is mostly error, which a gain would enlarge
+MIN_FADE_FRAMES = 8  # the correction of the first state fades over at least this long, so that the state never jumps
+EPSILON = 1e-12  # prevents a division by zero
 
 
-def _persistence(errors: list[Tensor]) -> Tensor:
-    """For each lag, how much of the error at a frame is still there that much later: [MEMORY, dimensions]."""
+def calibrate(idm: Idm, videos: Sequence[EncodedVideo]) -> None:
+    """Set the IDM's `gain`, `uncertainty_gain` and `error_autocorr` from held-out videos."""
+    _set_gain(idm, videos)
+
+    errors = []
+    expected_errors = []
+    for video in videos:
+        values, expected_error = idm.predict_standardised(video.frame_predictions)
+        errors.append(video.targets - values)
+        expected_errors.append(expected_error)
+    idm.uncertainty_gain *= torch.cat(errors).abs().mean() / torch.cat(expected_errors).mean()
+
+    varying_state_dims = [dim for dim in idm.varying_dims if dim < len(idm.schema.state)]
+    state_errors = [error[:, : len(varying_state_dims)] for error in errors]
+    idm.error_autocorr[:, varying_state_dims] = _autocorrelation(state_errors)
+
+
+def _set_gain(idm: Idm, videos: Sequence[EncodedVideo]) -> None:
+    """Scale each delta action so that its root mean square is that of the true one."""
+    targets = torch.cat([video.targets for video in videos])
+    values = torch.cat([idm.predict_standardised(video.frame_predictions)[0] for video in videos])
+    rms_ratio = (targets.square().mean(dim=0) / values.square().mean(dim=0).clamp(min=EPSILON)).sqrt()
+    idm.gain[idm.delta_dims] = rms_ratio[idm.delta_dims].clamp(1 / MAX_GAIN, MAX_GAIN)
+
+
+def _autocorrelation(errors: list[Tensor]) -> Tensor:
+    """Return the share of an error that is left after each lag, as [MAX_LAG, D], from each video's errors [T, D]."""
     shares = []
     for lag in range(MAX_LAG):
         earlier = torch.cat([error[: max(len(error) - lag, 0)] for error in errors])
         later = torch.cat([error[lag:] for error in errors])
-        shares.append((earlier * later).sum(dim=0) / earlier.square().sum(dim=0).clamp(min=1e-12))
-    # It fades over eight frames at the least, so that an anchored state never jumps.
-    gentlest = errors[0].new_tensor(np.maximum(1 - np.arange(MAX_LAG) / 8, 0))[:, None]
-    return torch.stack(shares).clamp(0, 1).cummin(dim=0).values.maximum(gentlest)
+        shares.append((earlier * later).sum(dim=0) / earlier.square().sum(dim=0).clamp(min=EPSILON))
+    never_rising = torch.stack(shares).clamp(0, 1).cummin(dim=0).values
+    fastest_fade = np.maximum(1 - np.arange(MAX_LAG) / MIN_FADE_FRAMES, 0)
+    return never_rising.maximum(never_rising.new_tensor(fastest_fade)[:, None])

@@ -12,23 +12,27 @@ from reelkit.serialization import from_json, parse_as, require_format
 from reelkit.storage.locations import open_store
 from reelkit.storage.store import Store
 
-CARD, WEIGHTS = "idm.json", "idm.safetensors"  # the card is written last
+CARD = "idm.json"  # written last
+WEIGHTS = "idm.safetensors"
 METHOD = 2  # raise it when the same weights come to give other labels, so that a run never mixes old and new
 
 
 @dataclass(frozen=True, kw_only=True)
 class IdmCard:
+    """The names and the order of these fields are those of `idm.json`, and go into the IDM's fingerprint."""
+
     format: int = 1
     schema: Schema
-    size: int  # each view is stretched to this square
+    size: int  # pixels; each view is stretched to this square
     backbone: dict[str, Any] | None  # a pretrained backbone's configuration; None for the small net
-    absolute: tuple[bool, ...]  # for each action dimension: a target, rather than a step
+    absolute: tuple[bool, ...]  # for each action dimension: whether it says where to be, rather than how far to move
     means: tuple[float, ...]  # of the training labels, state first
     seen: tuple[str, ...]  # fingerprints of the episodes that trained or calibrated it
-    steady: tuple[int, ...] = ()  # binary dimensions, state first, in which a momentary switch is an error
+    steady: tuple[int, ...] = ()  # the binary dimensions, state first, that are debounced
 
 
 def read_idm_card(store: Store) -> IdmCard:
+    """Return the card of the IDM in this folder. Raises InputError if there is no complete IDM."""
     data = store.get(CARD)
     if data is None or not store.exists(WEIGHTS):
         raise InputError(
@@ -48,7 +52,7 @@ def require_idm(location: str) -> None:
 
 
 def idm_fingerprint(store: Store) -> str:
-    """Covers the card and all of the weights. Raises InputError if they have been cut short."""
+    """Return a hash of the card and all of the weights. Raises InputError if the weights have been cut short."""
     weights = store.cached(WEIGHTS)
     try:
         safetensors.safe_open(weights, "numpy")

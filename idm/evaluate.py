@@ -126,7 +126,7 @@ def score(idm: InverseDynamicsModel, episodes: Sequence[Episode], labels: Sequen
 def _statistics(idm: InverseDynamicsModel, episodes: Sequence[Episode], varying: list[int]) -> _Statistics:
     """A trained IDM holds those of its training set. For a user's model, they come from the scored episodes."""
     if isinstance(idm, Idm):
-        return _Statistics(idm.card.means, idm.scale.cpu().numpy(), idm.card.absolute, set(idm.card.seen))
+        return _Statistics(idm.card.means, idm.std.cpu().numpy(), idm.card.absolute, set(idm.card.seen))
     true = np.concatenate([state_and_action(episode) for episode in episodes])
     stds = true[:, varying].std(axis=0)
     is_absolute_action = ActionStateRegression(episodes, idm.schema).absolute.tolist()

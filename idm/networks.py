@@ -1,4 +1,7 @@
-"""Two networks: one reads each frame alone, and one reads those readings along the whole video."""
+"""The IDM's two networks: one encodes each frame alone, and one combines those predictions along the video.
+
+The names of their attributes are the keys of stored weights and checkpoints.
+"""
 
 from typing import Any
 
@@ -6,78 +9,104 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-DILATIONS = 1, 2, 4, 8, 1
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = 0.485, 0.456, 0.406  # of red, green and blue from 0 to 1
+IMAGENET_STD = 0.229, 0.224, 0.225
+DINO_CHANNELS = 32  # of the feature map that is made from DINOv2's tokens
+DINO_GRID = 8  # cells on each side of that map
+SMALL_CHANNELS = 64  # of the small backbone's feature map
+SMALL_STRIDE = 16  # pixels on each side of a cell of that map
+ENCODER_WIDTH = 320  # features
+TEMPORAL_WIDTH = 96  # channels
+DILATIONS = 1, 2, 4, 8, 1  # frames
 
 
 class Dino(nn.Module):
-    """DINOv2's patch tokens as a feature map. The class token alone knows what is there, but not exactly where."""
+    """DINOv2's patch tokens as a feature map. The class token says what is in an image, but not exactly where."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
-        self.narrow = nn.Sequential(nn.Conv2d(model.config.hidden_size, 32, 1), nn.GELU(), nn.AdaptiveAvgPool2d(8))
+        self.narrow = nn.Sequential(
+            nn.Conv2d(model.config.hidden_size, DINO_CHANNELS, 1), nn.GELU(), nn.AdaptiveAvgPool2d(DINO_GRID)
+        )
 
     def forward(self, pixels: Tensor) -> Tensor:
-        mean, spread = (pixels.new_tensor(values).view(3, 1, 1) for values in _IMAGENET)
-        tokens = self.model(((pixels + 1) / 2 - mean) / spread).last_hidden_state[:, 1:]
+        """Map images [N, 3, size, size], from -1 to 1, to features [N, DINO_CHANNELS, DINO_GRID, DINO_GRID]."""
+        mean = pixels.new_tensor(IMAGENET_MEAN).view(3, 1, 1)
+        std = pixels.new_tensor(IMAGENET_STD).view(3, 1, 1)
+        normalised = ((pixels + 1) / 2 - mean) / std
+        patch_tokens = self.model(normalised).last_hidden_state[:, 1:]
         side = pixels.shape[-1] // self.model.config.patch_size
-        features: Tensor = self.narrow(tokens.unflatten(1, (side, side)).permute(0, 3, 1, 2))
+        token_map = patch_tokens.unflatten(1, (side, side)).permute(0, 3, 1, 2)  # [N, hidden, side, side]
+        features: Tensor = self.narrow(token_map)
         return features
 
 
 class FrameEncoder(nn.Module):
+    """Predicts `outputs` numbers from all the views of one frame. `pretrained` is a DINOv2, or None."""
+
     def __init__(self, views: int, size: int, outputs: int, pretrained: Any = None) -> None:
         super().__init__()
+        # Built even where it is not used: it draws random numbers, so the later layers' first weights depend on it.
         small = nn.Sequential(
             nn.Conv2d(3, 32, 4, stride=4), nn.SiLU(),
             nn.Conv2d(32, 48, 3, padding=1), nn.SiLU(),
             nn.Conv2d(48, 64, 3, stride=2, padding=1), nn.SiLU(),
             nn.Conv2d(64, 64, 3, padding=1), nn.SiLU(),
-            nn.Conv2d(64, 64, 3, stride=2, padding=1), nn.SiLU(),
+            nn.Conv2d(64, SMALL_CHANNELS, 3, stride=2, padding=1), nn.SiLU(),
         ).to(memory_format=torch.channels_last)  # fmt: skip
         self.backbone = Dino(pretrained) if pretrained else small
-        features = 32 * 8 * 8 if pretrained else 64 * (size // 16) ** 2
-        self.join = nn.Sequential(nn.Linear(views * features, 320), nn.SiLU())
-        self.head = nn.Sequential(nn.Linear(320, 320), nn.SiLU(), nn.Linear(320, outputs))
+        if pretrained:
+            features_per_view = DINO_CHANNELS * DINO_GRID**2
+        else:
+            features_per_view = SMALL_CHANNELS * (size // SMALL_STRIDE) ** 2
+        self.join = nn.Sequential(nn.Linear(views * features_per_view, ENCODER_WIDTH), nn.SiLU())
+        self.head = nn.Sequential(nn.Linear(ENCODER_WIDTH, ENCODER_WIDTH), nn.SiLU(), nn.Linear(ENCODER_WIDTH, outputs))
 
     @property
     def pretrained(self) -> nn.Module | None:
-        """The part that learned elsewhere, if there is one."""
+        """The DINOv2 inside the backbone, or None for the small backbone."""
         return self.backbone.model if isinstance(self.backbone, Dino) else None
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """[N, views, size, size, 3] from -1 to 1, to [N, outputs]."""
-        maps = self.backbone(pixels.flatten(0, 1).permute(0, 3, 1, 2))
-        joined = self.join(maps.permute(0, 2, 3, 1).reshape(len(pixels), -1))
+        """Map frames [N, views, size, size, 3], from -1 to 1, to predictions [N, outputs]."""
+        images = pixels.flatten(0, 1).permute(0, 3, 1, 2)  # [N * views, 3, size, size]
+        feature_maps = self.backbone(images)
+        features = feature_maps.permute(0, 2, 3, 1).reshape(len(pixels), -1)  # [N, views * h * w * channels]
+        joined = self.join(features)
         with torch.autocast(pixels.device.type, enabled=False):  # bf16 cannot hold a joint to a milliradian
-            readings: Tensor = self.head(joined.float())
-        return readings
+            predictions: Tensor = self.head(joined.float())
+        return predictions
 
 
 class TemporalConvNet(nn.Module):
-    """Convolutions over time, so any length goes through in one pass, and there are no windows to leave edges."""
+    """Dilated convolutions over time. A video of any length takes one pass, so its labels have no window edges."""
 
-    change_scale: Tensor
+    change_scale: Tensor  # [inputs]: the standard deviation of each input's change from one frame to the next
 
-    def __init__(self, inputs: int, outputs: int, width: int = 96) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
+        width = TEMPORAL_WIDTH
         self.register_buffer("change_scale", torch.ones(inputs))
-        self.enter = nn.Conv1d(2 * inputs + 1, width, 3, padding=1)
+        num_features = 2 * inputs + 1  # the inputs, their changes, and whether there is a next frame
+        self.enter = nn.Conv1d(num_features, width, 3, padding=1)
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Conv1d(width, width, 3, padding=d, dilation=d), nn.SiLU(), nn.Conv1d(width, width, 1))
-            for d in DILATIONS
+            nn.Sequential(
+                nn.Conv1d(width, width, 3, padding=dilation, dilation=dilation), nn.SiLU(), nn.Conv1d(width, width, 1)
+            )
+            for dilation in DILATIONS
         )
         self.leave = nn.Conv1d(width, outputs, 1)
         nn.init.zeros_(self.leave.weight)
 
-    def forward(self, readings: Tensor, present: Tensor) -> Tensor:
-        """[B, T, inputs], and [B, T, 1] that is 0 past a video's end. The net is told where the ends are."""
-        has_next = functional.pad(present[:, 1:], (0, 0, 0, 1))
-        changes = readings.diff(dim=1, append=readings[:, -1:]) / self.change_scale * has_next
-        x = self.enter(torch.cat([readings * present, changes, has_next], dim=2).transpose(1, 2))
+    def forward(self, frame_predictions: Tensor, mask: Tensor) -> Tensor:
+        """Map [B, T, inputs] to [B, T, outputs]. `mask` [B, T, 1] is 0 past a video's end."""
+        has_next = functional.pad(mask[:, 1:], (0, 0, 0, 1))
+        changes = frame_predictions.diff(dim=1, append=frame_predictions[:, -1:]) / self.change_scale * has_next
+        features = torch.cat([frame_predictions * mask, changes, has_next], dim=2)
+        hidden = self.enter(features.transpose(1, 2))  # [B, width, T]
         for block in self.blocks:
-            x = x * present.transpose(1, 2)
-            x = x + block(x)
-        labels: Tensor = self.leave(x).transpose(1, 2)
-        return labels
+            hidden = hidden * mask.transpose(1, 2)
+            hidden = hidden + block(hidden)
+        outputs: Tensor = self.leave(hidden).transpose(1, 2)
+        return outputs

@@ -1,60 +1,64 @@
-"""Real episodes as a world model would draw them, which is the video that the IDM will have to label.
+"""Real episodes after a world model's autoencoder, which gives them the look of the video that the IDM must label.
 
 Each is made once, by one of the training processes, and kept beside the checkpoints until training ends.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from reelkit.episode import Episode, Frames, Views
+from reelkit.episode import Episode, Views
 from reelkit.progress import track
 from reelkit.storage.store import Store
-from reelkit.training.loop import barrier, rank, world_size
+from reelkit.training.distributed import barrier, rank, world_size
 from reelkit.video.clips import Clip, VideoFile
 from reelkit.video.encoding import Encoding, encode
 from reelkit.video.images import resize
 
-Redraw = Callable[[Episode], Iterator[Views]]  # all of its frames, in parts, through a world model's autoencoder
+# Passes an episode through a world model's autoencoder, and yields all of its frames in consecutive parts.
+Redraw = Callable[[Episode], Iterator[Views]]
+
 FOLDER = "checkpoints/redrawn"
-ENCODING = Encoding(crf=4, gop=8, pixels="yuv444p")  # all but lossless, and quick to read at random
-FPS_LABEL = 16
+ENCODING = Encoding(crf=4, gop=8, pixels="yuv444p")  # nearly lossless, and quick to read at random
+NOMINAL_FPS = 16  # an mp4 must state a rate, but these frames are only read by their numbers
 
 
 def reconstructed_episodes(
-    episodes: Mapping[int, Episode], redraw: Redraw, size: int, out: Store
+    episodes: Mapping[int, Episode], reconstruct: Redraw, size: int, out: Store
 ) -> dict[int, Episode]:
-    """Return the episodes with their video redrawn and scaled to `size`. Every training process must call this."""
+    """Return the episodes with reconstructed video of `size` x `size` pixels. Every training process must call this."""
     stored = out.sizes(FOLDER)
-    own = list(episodes)[rank() :: world_size()]
-    missing = [number for number in own if not set(_keys(number, episodes[number]).values()) <= stored.keys()]
+    own_numbers = list(episodes)[rank() :: world_size()]
+    missing = [number for number in own_numbers if not set(_keys(number, episodes[number]).values()) <= stored.keys()]
     for number in track(missing, "passing episodes through the world model's autoencoder"):
-        scaled = [
-            {key: resize(frames, size, size) for key, frames in part.items()} for part in redraw(episodes[number])
-        ]
-        for camera, key in _keys(number, episodes[number]).items():
-            out.write(key, encode(_frames(scaled, camera), FPS_LABEL, ENCODING))
+        _write(number, episodes[number], reconstruct, size, out)
     barrier()
-
-    def redrawn(number: int, episode: Episode) -> Episode:
-        reels = {
-            camera: VideoFile(out.where(key), partial(out.path, key)) for camera, key in _keys(number, episode).items()
-        }
-        return replace(episode, videos={camera: Clip(reel, len(episode)) for camera, reel in reels.items()})
-
-    return {number: redrawn(number, episode) for number, episode in episodes.items()}
+    return {number: _with_stored_video(number, episode, out) for number, episode in episodes.items()}
 
 
 def remove_reconstructed(out: Store) -> None:
+    """Delete the video that `reconstructed_episodes` stored."""
     for key in out.sizes(FOLDER):
         out.delete(key)
 
 
+def _write(number: int, episode: Episode, reconstruct: Redraw, size: int, out: Store) -> None:
+    parts = [{camera: resize(frames, size, size) for camera, frames in part.items()} for part in reconstruct(episode)]
+    for camera, key in _keys(number, episode).items():
+        frames = np.concatenate([part[camera] for part in parts])
+        out.write(key, encode(frames, NOMINAL_FPS, ENCODING))
+
+
+def _with_stored_video(number: int, episode: Episode, out: Store) -> Episode:
+    videos = {}
+    for camera, key in _keys(number, episode).items():
+        file = VideoFile(out.where(key), partial(out.path, key))
+        videos[camera] = Clip(file, len(episode))
+    return replace(episode, videos=videos)
+
+
 def _keys(number: int, episode: Episode) -> dict[str, str]:
+    """Return the key in the store of each camera's file."""
     return {camera: f"{FOLDER}/{number}-{index}.mp4" for index, camera in enumerate(episode.videos)}
-
-
-def _frames(parts: Sequence[Views], camera: str) -> Frames:
-    return np.concatenate([part[camera] for part in parts])

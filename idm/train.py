@@ -1,4 +1,6 @@
-"""Training an IDM from a dataset's pictures, state and action, and nothing else."""
+"""Training an IDM from a dataset's video, state and action, and saving it."""
+
+from typing import Any
 
 import torch
 
@@ -11,31 +13,37 @@ from reelkit.lerobot.reader import fingerprint
 from reelkit.schema import Schema
 from reelkit.storage.hub import download
 from reelkit.storage.store import Store
-from reelkit.training.loop import barrier, rank
+from reelkit.training.distributed import barrier, rank
 
 __all__ = ["Recipe", "train_idm"]
 
 
 def train_idm(
-    split: Split, schema: Schema, recipe: Recipe, out: Store, device: torch.device, redraw: Redraw | None = None
+    split: Split, schema: Schema, recipe: Recipe, out: Store, device: torch.device, reconstruct: Redraw | None = None
 ) -> dict[str, list[float]]:
-    """Saves the IDM in `out`, and returns each stage's losses."""
-    pretrained = None
-    if recipe.backbone != "small":
-        name = recipe.backbone.removeprefix("hf://")
-        on_hub = name != recipe.backbone
-        pretrained = backbone(str(download(name, "model", only=["config.json", "*.safetensors"])) if on_hub else name)
-    seen = tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)}))
-    idm = untrained_idm(split.training, schema, recipe, pretrained, seen, device)
+    """Train and calibrate an IDM, save it in `out`, and return each stage's losses. The same call resumes.
 
-    redrawn: dict[int, Episode] = {}
-    if redraw:
-        redrawn = reconstructed_episodes(
-            episodes_to_reconstruct(split.training, split.calibration), redraw, recipe.size, out
-        )
-    losses = fit_idm(idm, split.training, split.calibration, redrawn, recipe, out)
+    With `reconstruct`, it also learns from video that has passed through a world model's autoencoder.
+    """
+    seen = tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)}))
+    idm = untrained_idm(split.training, schema, recipe, _pretrained_backbone(recipe.backbone), seen, device)
+
+    reconstructed: dict[int, Episode] = {}
+    if reconstruct:
+        wanted = episodes_to_reconstruct(split.training, split.calibration)
+        reconstructed = reconstructed_episodes(wanted, reconstruct, recipe.size, out)
+    losses = fit_idm(idm, split.training, split.calibration, reconstructed, recipe, out)
     barrier()
     if rank() == 0:
         idm.save(out)
         remove_reconstructed(out)
     return losses
+
+
+def _pretrained_backbone(location: str) -> Any:
+    """Return the DINOv2 at this location, or None for "small"."""
+    if location == "small":
+        return None
+    if location.startswith("hf://"):
+        location = str(download(location.removeprefix("hf://"), "model", only=["config.json", "*.safetensors"]))
+    return backbone(location)

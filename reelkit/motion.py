@@ -1,4 +1,4 @@
-"""How actions follow from the state's motion, fitted on real episodes. It needs no model of the robot."""
+"""A regression of actions on the motion of the state, fitted on real episodes. It needs no model of the robot."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,86 +10,130 @@ from reelkit.episode import Episode, Floats
 from reelkit.schema import Schema, of_kind
 
 WINDOW_SECONDS = 0.4  # actions are averaged over this, so that jitter in a predicted state does not count as motion
-LAG = 2  # frames by which motion may trail its command
-WELL_EXPLAINED = 0.7  # R2 on episodes left out of the fit
-
-
-def _ridge(inputs: Floats, outputs: Floats) -> Floats:
-    gram = inputs.T @ inputs
-    return np.linalg.solve(gram + np.diag(1e-3 * gram.diagonal() + 1e-9), inputs.T @ outputs)
+MIN_WINDOW_FRAMES = 2
+LAG_FRAMES = 2  # by how much motion may trail its command
+NUM_POSE_AXES = 6  # principal axes of the state, along which the Jacobian may change
+ENOUGH_EPISODES = 300  # of a larger dataset, only every nth episode is used, which leaves at least this many
+MIN_R2 = 0.7  # on episodes left out of the fit, for a dimension to count as well fit
+RIDGE_PENALTY = 1e-3  # relative to each input's sum of squares
+EPSILON = 1e-9  # for inputs that do not vary
 
 
 @dataclass(frozen=True)
-class _Terms:
-    """One row for each window of an episode."""
+class _Windows:
+    """The terms of the regression, with one row for each window of an episode. The state is standardised."""
 
-    pose: Floats  # 1, and where the state is
-    moves: Floats  # how far it goes, now and a little later
-    jacobian_terms: Floats  # moves times pose: a Jacobian that changes with the pose
-    action: Floats
+    pose: Floats  # a constant 1, and the mean state
+    moves: Floats  # the state's change over the window, and how much that differs LAG_FRAMES later
+    jacobian_terms: Floats  # the state's change times the pose, for a Jacobian that depends on the pose
+    action: Floats  # the mean action
 
-    def for_targets(self) -> Floats:
+    def absolute_inputs(self) -> Floats:
+        """Return the inputs that predict an absolute action, which says where to be."""
         return np.hstack([self.moves, self.pose])
 
-    def for_steps(self) -> Floats:
+    def delta_inputs(self) -> Floats:
+        """Return the inputs that predict a delta action, which says how far to move."""
         return np.hstack([self.moves, self.jacobian_terms])
 
 
 class ActionStateRegression:
+    """Predicts the mean action in a short window from the state, and finds which actions are absolute."""
+
+    live: list[int]  # the continuous dimensions of the state
+    absolute: NDArray[np.bool_]  # [action]: whether a dimension says where to be, rather than how far to move
+    action_state_jacobian: Floats  # [continuous state, action]: how an absolute action shifts with the state
+    zero: Floats  # [action]: the mean of an absolute action, and 0 for a delta action
+    judged: list[int]  # the continuous dimensions of the action that the regression predicts with at least MIN_R2
+
     def __init__(self, episodes: Sequence[Episode], schema: Schema) -> None:
-        self.window = max(2, round(WINDOW_SECONDS * schema.fps))
         self.live = of_kind(schema.state, "continuous")
-        episodes = episodes[:: max(1, len(episodes) // 300)]
+        self._window_frames = max(MIN_WINDOW_FRAMES, round(WINDOW_SECONDS * schema.fps))
+        episodes = episodes[:: max(1, len(episodes) // ENOUGH_EPISODES)]
         state = np.concatenate([episode.state[:, self.live] for episode in episodes]).astype(np.float64)
-        self.centre, self.scale = state.mean(axis=0), state.std(axis=0) + 1e-9
-        standard = (state - self.centre) / self.scale
-        self.axes = np.linalg.eigh(standard.T @ standard)[1][:, -6:]
+        self._state_mean = state.mean(axis=0)
+        self._state_std = state.std(axis=0) + EPSILON
+        standardised = (state - self._state_mean) / self._state_std
+        _, eigenvectors = np.linalg.eigh(standardised.T @ standardised)  # by rising eigenvalue
+        self._pose_axes = eigenvectors[:, -NUM_POSE_AXES:]
 
-        terms = [self._terms(episode.state, episode.action) for episode in episodes]
-        whole = _stacked(terms)
-        halves = (_stacked(terms[::2]), _stacked(terms[1::2])) if len(terms) > 1 else (whole, whole)
+        by_episode = [self._windows(episode.state, episode.action) for episode in episodes]
+        windows = _concatenate(by_episode)
+        pose_error = _cv_error(by_episode, lambda half: half.pose)
+        delta_error = _cv_error(by_episode, _Windows.delta_inputs)
+        self.absolute = pose_error < delta_error
 
-        def cv_error(inputs: Callable[[_Terms], Floats]) -> Floats:
-            """Each half of the episodes, as predicted from the other."""
-            errors = [inputs(a) @ _ridge(inputs(b), b.action) - a.action for a, b in (halves, halves[::-1])]
-            return np.asarray(np.square(np.concatenate(errors)).sum(axis=0))
+        pose_slopes = _ridge(windows.pose, windows.action)[1:]  # row 0 is the intercept
+        absolute_mask = self.absolute.astype(np.float64)
+        self.action_state_jacobian = pose_slopes / self._state_std[:, None] * absolute_mask
+        mean_action = windows.action.sum(axis=0) / max(1, len(windows.action))  # short episodes have no window
+        self.zero = np.where(self.absolute, mean_action, 0)
+        self._absolute_weights = _ridge(windows.absolute_inputs(), windows.action)
+        self._delta_weights = _ridge(windows.delta_inputs(), windows.action)
 
-        #: Which action dimensions say where to be, rather than how far to go.
-        self.absolute: NDArray[np.bool_] = cv_error(lambda t: t.pose) < cv_error(_Terms.for_steps)
-        #: [live state, action]: how an absolute action shifts when the state does.
-        self.follows = _ridge(whole.pose, whole.action)[1:] / self.scale[:, None] * self.absolute
-        self.zero = np.where(self.absolute, whole.action.sum(axis=0) / max(1, len(whole.action)), 0)
-        self.weights = _ridge(whole.for_targets(), whole.action), _ridge(whole.for_steps(), whole.action)
-
-        left = np.where(self.absolute, cv_error(_Terms.for_targets), cv_error(_Terms.for_steps))
-        explained = left < (1 - WELL_EXPLAINED) * np.square(whole.action - self.zero).sum(axis=0)
-        #: The action dimensions that the relation predicts well enough to judge others by.
-        self.judged = [d for d in of_kind(schema.action, "continuous") if explained[d]]
+        error = np.where(self.absolute, _cv_error(by_episode, _Windows.absolute_inputs), delta_error)
+        sum_of_squares = np.square(windows.action - self.zero).sum(axis=0)
+        is_well_fit = error < (1 - MIN_R2) * sum_of_squares
+        self.judged = [dim for dim in of_kind(schema.action, "continuous") if is_well_fit[dim]]
 
     def compare(self, state: Floats, action: Floats) -> tuple[Floats, Floats]:
-        """The actions given, and those the state's motion calls for: each [windows, judged], about their zero."""
-        terms = self._terms(state, action)
-        expected = np.where(self.absolute, terms.for_targets() @ self.weights[0], terms.for_steps() @ self.weights[1])
-        return (terms.action - self.zero)[:, self.judged], (expected - self.zero)[:, self.judged]
+        """Return one episode's actions, and those that its state predicts.
+
+        Each is [windows, well-fit dimensions], in the action's units, and has `zero` subtracted.
+        """
+        windows = self._windows(state, action)
+        as_absolute = windows.absolute_inputs() @ self._absolute_weights
+        as_delta = windows.delta_inputs() @ self._delta_weights
+        predicted = np.where(self.absolute, as_absolute, as_delta)
+        return (windows.action - self.zero)[:, self.judged], (predicted - self.zero)[:, self.judged]
 
     def commands_and_moves(self, state: Floats, action: Floats) -> tuple[Floats, Floats]:
-        """Return each window's mean action, [windows, action], and the state's move, [windows, live]."""
-        terms = self._terms(state, action)
-        return terms.action, terms.moves[:, : len(self.live)] * self.scale
+        """Return each window's mean action, [windows, action], and the state's change, [windows, continuous state]."""
+        windows = self._windows(state, action)
+        return windows.action, windows.moves[:, : len(self.live)] * self._state_std
 
-    def _terms(self, state: Floats, action: Floats) -> _Terms:
-        z, span = (state[:, self.live] - self.centre) / self.scale, np.arange(self.window)
-        starts = np.arange(0, len(z) - self.window - LAG, self.window // 2)
-        pose = z[starts[:, None] + span].mean(axis=1)
-        now, later = (z[starts + self.window + lag] - z[starts + lag] for lag in (0, LAG))
-        jacobian_terms = now[:, :, None] * (pose @ self.axes)[:, None]
-        return _Terms(
-            pose=np.column_stack([np.ones(len(pose)), pose]),
-            moves=np.hstack([now, later - now]),
-            jacobian_terms=jacobian_terms.reshape(len(pose), jacobian_terms.shape[1] * jacobian_terms.shape[2]),
-            action=action[starts[:, None] + span].mean(axis=1, dtype=np.float64),
+    def _windows(self, state: Floats, action: Floats) -> _Windows:
+        """Cut one episode into windows that overlap by half."""
+        standardised = (state[:, self.live] - self._state_mean) / self._state_std
+        starts = np.arange(0, len(state) - self._window_frames - LAG_FRAMES, self._window_frames // 2)
+        ends = starts + self._window_frames
+        frames = starts[:, None] + np.arange(self._window_frames)  # [windows, frames in a window]
+
+        pose = standardised[frames].mean(axis=1)
+        move = standardised[ends] - standardised[starts]
+        later_move = standardised[ends + LAG_FRAMES] - standardised[starts + LAG_FRAMES]
+        products = move[:, :, None] * (pose @ self._pose_axes)[:, None]  # [windows, continuous state, pose axes]
+        num_windows, num_dims, num_axes = products.shape
+        return _Windows(
+            pose=np.column_stack([np.ones(num_windows), pose]),
+            moves=np.hstack([move, later_move - move]),
+            jacobian_terms=products.reshape(num_windows, num_dims * num_axes),
+            action=action[frames].mean(axis=1, dtype=np.float64),
         )
 
 
-def _stacked(terms: Sequence[_Terms]) -> _Terms:
-    return _Terms(*(np.concatenate(parts) for parts in zip(*(vars(one).values() for one in terms), strict=True)))
+def _ridge(inputs: Floats, outputs: Floats) -> Floats:
+    """Return the weights [inputs, outputs] of a ridge regression."""
+    gram = inputs.T @ inputs
+    penalty = np.diag(RIDGE_PENALTY * gram.diagonal() + EPSILON)
+    return np.linalg.solve(gram + penalty, inputs.T @ outputs)
+
+
+def _cv_error(by_episode: Sequence[_Windows], inputs: Callable[[_Windows], Floats]) -> Floats:
+    """Return each action's summed squared error when each half of the episodes is predicted from the other half."""
+    even = _concatenate(by_episode[::2])
+    odd = _concatenate(by_episode[1::2]) if len(by_episode) > 1 else even
+    errors = []
+    for held_out, training in (even, odd), (odd, even):
+        weights = _ridge(inputs(training), training.action)
+        errors.append(inputs(held_out) @ weights - held_out.action)
+    return np.asarray(np.square(np.concatenate(errors)).sum(axis=0))
+
+
+def _concatenate(parts: Sequence[_Windows]) -> _Windows:
+    return _Windows(
+        pose=np.concatenate([part.pose for part in parts]),
+        moves=np.concatenate([part.moves for part in parts]),
+        jacobian_terms=np.concatenate([part.jacobian_terms for part in parts]),
+        action=np.concatenate([part.action for part in parts]),
+    )

@@ -1,8 +1,9 @@
 """Random frames for training, from more video than fits in memory.
 
-A pool holds frames drawn from all episodes. While it is trained on, threads decode the next one.
+A shuffle buffer holds frames drawn from all episodes. While it is trained on, threads decode the next one.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,49 +14,67 @@ from numpy.typing import NDArray
 from reelkit.episode import Episode, Frames, Views
 from reelkit.parallel import prefetch_map
 
-MAX_BUFFER_BYTES = 1_500_000_000  # two pools are alive at a time
-USES_PER_FRAME = 6  # of each decoded frame, before its pool is replaced
+MAX_BUFFER_BYTES = 1_500_000_000  # two buffers are in memory at a time
+USES_PER_FRAME = 6  # how often a decoded frame is trained on, on average, before its buffer is replaced
+DECODE_BATCH = 64  # frames
 
 
 @dataclass(frozen=True, eq=False)
 class ShuffleBuffer:
-    pictures: Frames
-    rows: NDArray[np.int64]  # rising: each picture's row, counting through all the episodes
+    """Decoded frames from all the episodes, in their order."""
+
+    pictures: Frames  # [N, ...], as `prepare` gave them
+    rows: NDArray[np.int64]  # [N], rising: each frame's number, counted through all the episodes
 
 
 class FrameSampler:
+    """Gives the shuffle buffer for each of `steps` training steps of `batch` frames.
+
+    `prepare` turns some of an episode's frames into the uint8 images that the network takes.
+    """
+
     def __init__(
         self, episodes: Sequence[Episode], prepare: Callable[[Views], Frames], steps: int, batch: int, seed: int
     ) -> None:
-        """`prepare` turns some of an episode's frames into training pictures."""
-        self.episodes, self.prepare, self.steps, self.seed = episodes, prepare, steps, seed
-        self.starts = np.cumsum([0, *map(len, episodes)])
-        self.example = prepare(episodes[0].views([0]))[0]
-        self.size = int(min(self.starts[-1], MAX_BUFFER_BYTES // self.example.nbytes, steps * batch))
-        self.pools = 1 if self.size == self.starts[-1] else -(-steps * batch // (USES_PER_FRAME * self.size))
-        self._loading: dict[int, Future[ShuffleBuffer]] = {}
-        self._thread = ThreadPoolExecutor(1)
+        self.starts = np.cumsum([0, *map(len, episodes)])  # each episode's first row, and then the number of rows
+        self._episodes = episodes
+        self._prepare = prepare
+        self._steps = steps
+        self._seed = seed
+
+        image = prepare(episodes[0].views([0]))[0]
+        self._image_shape = image.shape
+        self._num_rows = int(self.starts[-1])
+        frames_needed = steps * batch
+        self._buffer_frames = min(self._num_rows, MAX_BUFFER_BYTES // image.nbytes, frames_needed)
+        if self._buffer_frames == self._num_rows:
+            self._num_buffers = 1
+        else:
+            self._num_buffers = math.ceil(frames_needed / (USES_PER_FRAME * self._buffer_frames))
+        self._buffers: dict[int, Future[ShuffleBuffer]] = {}
+        self._loader = ThreadPoolExecutor(1)
 
     def pool(self, step: int) -> ShuffleBuffer:
-        """Depends on the step alone, so that resumed training sees what it would have seen."""
-        current = step * self.pools // self.steps
-        self._loading = {
-            number: self._loading.get(number) or self._thread.submit(self._load, number)
-            for number in range(current, min(current + 2, self.pools))
+        """Return the buffer for this step. It depends only on the step, so resumed training sees the same frames."""
+        current = step * self._num_buffers // self._steps
+        current_and_next = range(current, min(current + 2, self._num_buffers))
+        self._buffers = {
+            number: self._buffers.get(number) or self._loader.submit(self._load, number) for number in current_and_next
         }
-        return self._loading[current].result()
+        return self._buffers[current].result()
 
     def _load(self, number: int) -> ShuffleBuffer:
-        rows = np.sort(np.random.default_rng([self.seed, number]).choice(self.starts[-1], self.size, replace=False))
-        pictures = np.empty((self.size, *self.example.shape), np.uint8)
-        cuts = np.searchsorted(rows, self.starts)
+        rng = np.random.default_rng([self._seed, number])
+        rows = np.sort(rng.choice(self._num_rows, self._buffer_frames, replace=False))
+        images = np.empty((self._buffer_frames, *self._image_shape), np.uint8)
+        bounds = np.searchsorted(rows, self.starts)  # episode n fills the buffer from bounds[n] to bounds[n + 1]
 
-        def decode(index: int) -> None:
-            for start in range(cuts[index], cuts[index + 1], 64):
-                place = slice(start, min(start + 64, cuts[index + 1]))
-                views = self.episodes[index].views((rows[place] - self.starts[index]).tolist())
-                pictures[place] = self.prepare(views)
+        def decode(episode: int) -> None:
+            end = bounds[episode + 1]
+            for start in range(bounds[episode], end, DECODE_BATCH):
+                batch = slice(start, min(start + DECODE_BATCH, end))
+                frame_numbers = rows[batch] - self.starts[episode]
+                images[batch] = self._prepare(self._episodes[episode].views(frame_numbers.tolist()))
 
-        for _ in prefetch_map(decode, range(len(self.episodes))):
-            pass
-        return ShuffleBuffer(pictures, rows)
+        list(prefetch_map(decode, range(len(self._episodes))))
+        return ShuffleBuffer(images, rows)

@@ -12,7 +12,8 @@ from dreamreel.scoring import evaluate_idm
 from dreamreel.training import redraw_through, train_idm
 from idm.augment import random_affine
 from idm.fit import find_debounced_dims
-from idm.model import INFERENCE_BATCH, Idm, debounce
+from idm.model import INFERENCE_BATCH, Idm
+from idm.postprocess import debounce
 from reelkit.episode import in_parts
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
@@ -37,7 +38,7 @@ def config(tmp_path_factory):
     return settings
 
 
-class NumberReader(torch.nn.Module):
+class NumberEncoder(torch.nn.Module):
     """Reads the number drawn in each picture, and gives it as the first state."""
 
     def __init__(self, outputs):
@@ -51,9 +52,9 @@ class NumberReader(torch.nn.Module):
 
 @pytest.mark.parametrize("length", [1, 2, INFERENCE_BATCH - 1, INFERENCE_BATCH + 1, 255, 257, 5000])
 def test_label_t_belongs_to_frame_t(config, length):
-    idm = Idm(find_idm(config.out)[1]).eval()  # untrained, its timeline passes readings through
-    torch.nn.init.zeros_(idm.timeline.leave.bias)
-    idm.reader = NumberReader(len(idm.timeline.change_scale))
+    idm = Idm(find_idm(config.out)[1]).eval()  # untrained, its temporal network passes the state through
+    torch.nn.init.zeros_(idm.temporal_net.leave.bias)
+    idm.frame_encoder = NumberEncoder(len(idm.temporal_net.change_scale))
     labels = idm.label(in_parts(dict.fromkeys(CAMERAS, Decoded(numbered(0, range(length), size=32)))))
     assert labels.state[:, 0].tolist() == list(range(length))
     assert len(labels.action) == len(labels.uncertainty) == length
@@ -101,10 +102,10 @@ def test_a_gripper_flickers_only_if_the_real_one_does(config, shipped, monkeypat
     blips = [replace(episode(n, 40), action=np.float32([[t, -t, t % 9 == 4] for t in range(40)])) for n in range(2)]
     assert find_debounced_dims(blips, find_dataset(config.dataset).schema) == ()
 
-    values = -torch.ones(20, len(shipped.live))
+    values = -torch.ones(20, len(shipped.varying_dims))
     values[[0, 4, 5, *range(12, 20)], -1] = 1
-    monkeypatch.setattr(shipped, "standardised", lambda _: (values, torch.ones(20)))
-    monkeypatch.setattr(shipped, "read", lambda _: None)
+    monkeypatch.setattr(shipped, "predict_standardised", lambda _: (values, torch.ones(20)))
+    monkeypatch.setattr(shipped, "encode_frames", lambda _: None)
     assert shipped.label([]).action[:, 6].tolist() == [-1] * 12 + [1] * 8
 
 
@@ -114,7 +115,7 @@ def test_flicker_is_removed_by_a_median_of_five_frames(shape):
     assert np.array_equal(debounce(values), median_filter(values, (5, 1), mode="mirror"))
 
 
-def test_both_frames_of_a_pair_are_reframed_alike():
+def test_both_frames_of_a_pair_are_moved_alike():
     torch.manual_seed(0)
     pairs = torch.rand(3, 2, 16, 16, 3).repeat(2, 1, 1, 1, 1)
     moved = random_affine(pairs, 1.0)
@@ -161,7 +162,7 @@ def test_killed_training_goes_on_from_its_last_checkpoint(config, tmp_path, monk
         train_idm(replace(again, steps=9))
 
 
-def test_each_episode_is_redrawn_once_in_whole_chunks_even_if_training_is_resumed(real, tmp_path, monkeypatch):
+def test_each_episode_is_reconstructed_once_in_whole_chunks_even_if_training_is_resumed(real, tmp_path, monkeypatch):
     clips = []
     monkeypatch.setattr("dreamreel.training.load_autoencoder", lambda *_: lambda x: clips.append(len(x)) or 255 - x)
     config = IdmConfig(dataset=real, model="sandbox", out=str(tmp_path), steps=2, batch=4, size=32)
@@ -184,14 +185,14 @@ def test_a_pretrained_backbone_is_tuned_and_stored_whole(config, tmp_path):
     assert evaluate_idm(tmp_path / "idm", config.dataset).frames == 160
 
 
-def test_pools_bound_memory_and_hold_the_frames_that_they_say(config, monkeypatch):
-    monkeypatch.setattr(frame_sampler, "POOL_BYTES", 10 * 64 * 64 * 3)
+def test_shuffle_buffers_bound_memory_and_hold_the_frames_that_they_say(config, monkeypatch):
+    monkeypatch.setattr(frame_sampler, "MAX_BUFFER_BYTES", 10 * 64 * 64 * 3)
     sampler = frame_sampler.FrameSampler(
         open_dataset(config.dataset).episodes, lambda views: views[CAMERAS[0]], 30, 8, 0
     )
-    pools = [sampler.pool(step) for step in (0, 29)]
-    assert all(numbers(pool.pictures) == [(row // 40, row % 40, 0) for row in pool.rows] for pool in pools)
-    assert len(pools[0].rows) == 10 and set(pools[0].rows) != set(pools[1].rows)
+    buffers = [sampler.pool(step) for step in (0, 29)]
+    assert all(numbers(buffer.pictures) == [(row // 40, row % 40, 0) for row in buffer.rows] for buffer in buffers)
+    assert len(buffers[0].rows) == 10 and set(buffers[0].rows) != set(buffers[1].rows)
 
 
 @pytest.mark.parametrize(
