@@ -1,6 +1,7 @@
-"""The shipped IDM on layouts that it never saw, beside a two-frame baseline; and a new one on real footage."""
+"""The shipped IDM on layouts that it never saw, beside a two-frame baseline; and a new IDM on real footage."""
 
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,83 +18,104 @@ from reelkit.parallel import cores
 from reelkit.progress import track
 from reelkit.text import text_table
 
-MOVES = 0.05  # a dimension moves if holding the start state misses it by this much: radians, or of a hand's travel
+MIN_MOVEMENT = 0.05  # radians, or of a hand's travel; a dimension moves if holding the start state is off by more
+REAL_FOOTAGE_STEPS = 1500
+TIMED_EPISODES = 8
+JOINTS = slice(0, 7)  # of the sandbox's state
+TRANSLATIONS = slice(0, 3)  # of its action
 
 
 def reconstruct_frames(model, views):
+    """Return the views after the model's autoencoder, which takes 1 + 4k frames."""
     frames = model.card.tiling.join(views)
-    padded = np.pad(frames, ((0, -(len(frames) - 1) % 4), (0, 0), (0, 0), (0, 0)), mode="edge")
+    num_missing = (1 - len(frames)) % 4
+    padded = np.pad(frames, ((0, num_missing), (0, 0), (0, 0), (0, 0)), mode="edge")
     return model.card.tiling.tiles(model.reconstruct(padded)[: len(frames)])
 
 
-def accuracy(labels, episodes):
-    """Joint MAE, and the spread of each translation, predicted over true."""
-    state, action = (np.concatenate([getattr(one, name) for one in labels]) for name in ("state", "action"))
-    true_state, true_action = (np.concatenate([getattr(e, name) for e in episodes]) for name in ("state", "action"))
-    spread = action[:, :3].std(axis=0) / true_action[:, :3].std(axis=0)
-    return f"{np.abs(state - true_state)[:, :7].mean():.4f} rad", ", ".join(f"{ratio:.3f}" for ratio in spread)
+def accuracy_rows(name, labels, episodes):
+    """Return table rows of the joints' MAE, and of each translation's standard deviation, predicted over true."""
+    state = np.concatenate([each.state[:, JOINTS] for each in labels])
+    action = np.concatenate([each.action[:, TRANSLATIONS] for each in labels])
+    true_state = np.concatenate([episode.state[:, JOINTS] for episode in episodes])
+    true_action = np.concatenate([episode.action[:, TRANSLATIONS] for episode in episodes])
+    std_ratios = action.std(axis=0) / true_action.std(axis=0)
+    return [
+        (f"joint MAE, {name}", f"{np.abs(state - true_state).mean():.4f} rad"),
+        (f"action spread, {name}", ", ".join(f"{ratio:.3f}" for ratio in std_ratios)),
+    ]
 
 
-def speed(idm, episodes):
-    """Frames a second, decode included: ours, and the same backbone in windows that start at every frame."""
-
-    def sliding(episode, decode_once):
-        whole = episode.views() if decode_once else None
-        for t in range(len(episode)):
-            pair = [t, min(t + two_frames.GAP, len(episode) - 1)]
-            idm.read([{key: frames[pair] for key, frames in whole.items()} if whole else episode.views(pair)])
-
-    rates = []
-    torch.set_num_threads(1)  # a second would spin through the small batches, and count against the windows
-    for work in lambda e: idm.label(in_parts(e.videos)), lambda e: sliding(e, False), lambda e: sliding(e, True):
-        started = time.process_time()
-        for episode in episodes:
-            work(episode)
-        rates.append(sum(map(len, episodes)) / (time.process_time() - started))
-    return rates
+def encode_sliding_windows(idm, episode, decode_once):
+    """Run our frame encoder as a two-frame IDM would be run: on a pair of frames that starts at every frame."""
+    whole = episode.views() if decode_once else None
+    for frame in range(len(episode)):
+        pair = [frame, min(frame + two_frames.GAP_FRAMES, len(episode) - 1)]
+        views = {camera: frames[pair] for camera, frames in whole.items()} if decode_once else episode.views(pair)
+        idm.encode_frames([views])
 
 
-def real_footage(dataset):
-    scores = train_idm(IdmConfig(dataset=dataset, out=str(CACHE / "real-idm"), steps=1500))
+def frames_per_cpu_second(label, episodes):
+    started = time.process_time()
+    for episode in episodes:
+        label(episode)
+    return sum(map(len, episodes)) / (time.process_time() - started)
+
+
+def speed_rows(idm, episodes):
+    """Return table rows of labelling speed, decoding included: ours, and that of sliding windows."""
+    torch.set_num_threads(1)  # a second thread would spin through the small batches, and count against the windows
+    ours = frames_per_cpu_second(lambda episode: idm.label(in_parts(episode.videos)), episodes)
+    seeking = frames_per_cpu_second(partial(encode_sliding_windows, idm, decode_once=False), episodes)
+    once = frames_per_cpu_second(partial(encode_sliding_windows, idm, decode_once=True), episodes)
+    torch.set_num_threads(cores())
+    return [
+        ("frames a CPU second", f"{ours:.0f}"),
+        ("  a window at every frame, decoded as needed", f"{seeking:.0f}, so ours is {ours / seeking:.1f}x"),
+        ("  the same, with the video decoded once", f"{once:.0f}, so ours is {ours / once:.1f}x"),
+    ]
+
+
+def real_footage_rows(dataset):
+    """Train an IDM on this dataset, and return table rows of its held-out error."""
+    scores = train_idm(IdmConfig(dataset=dataset, out=str(CACHE / "real-idm"), steps=REAL_FOOTAGE_STEPS))
+    rows = []
     for vector in "state", "action":
-        moving = [s for s in scores.continuous if s.vector == vector and s.mae_of_holding > MOVES]
-        mine, held = np.mean([s.mae for s in moving]), np.mean([s.mae_of_holding for s in moving])
-        yield (
-            f"real footage, {vector} MAE on {len(moving)} moving dimensions",
-            f"{mine:.3f}, {mine / held:.2f} of holding",
-        )
+        moving = [each for each in scores.continuous if each.vector == vector and each.mae_of_holding > MIN_MOVEMENT]
+        mae = np.mean([each.mae for each in moving])
+        mae_of_holding = np.mean([each.mae_of_holding for each in moving])
+        title = f"real footage, {vector} MAE on {len(moving)} moving dimensions"
+        rows.append((title, f"{mae:.3f}, {mae / mae_of_holding:.2f} of holding"))
+    return rows
 
 
 def main():
     options, real = layouts(__doc__, lambda parser: parser.add_argument("--real", help="a dataset of real footage"))
     episodes = real.episodes[: options.layouts]
-    idm, model = (
-        Idm.load(find_idm("sandbox")[0], torch.device("cpu")),
-        load_model(find_card("sandbox"), "exact", [], "cpu"),
-    )
-    baseline, seconds = two_frames.trained()
-    filmed, coded, paired = [], [], []
+    idm = Idm.load(find_idm("sandbox")[0], torch.device("cpu"))
+    model = load_model(find_card("sandbox"), "exact", [], "cpu")
+    baseline, baseline_seconds = two_frames.trained()
+
+    real_labels = []
+    reconstructed_labels = []
+    baseline_actions = []
     for episode in track(episodes, "labelling"):
         views = episode.views()
         # With no start state, so that the figures are the network's own.
-        filmed.append(idm.label([views]))
-        coded.append(idm.label([reconstruct_frames(model, views)]))
-        paired.append(two_frames.label(baseline, views))
+        real_labels.append(idm.label([views]))
+        reconstructed_labels.append(idm.label([reconstruct_frames(model, views)]))
+        baseline_actions.append(two_frames.label(baseline, views))
 
-    actions = {
+    actions_by_name = {
         "true actions": [episode.action for episode in episodes],
-        "our IDM": [one.action for one in filmed],
-        f"two frames, trained for {seconds:.0f} CPU s": paired,
+        "our IDM": [labels.action for labels in real_labels],
+        f"two frames, trained for {baseline_seconds:.0f} CPU s": baseline_actions,
     }
-    rows = [(f"replay, {name}", rate(replayed(some, episodes))) for name, some in actions.items()]
-    for name, labels in ("real video", filmed), ("through the codec", coded):
-        rows += zip((f"joint MAE, {name}", f"action spread, {name}"), accuracy(labels, episodes), strict=True)
-    ours, seeking, once = speed(idm, episodes[:8])
-    rows.append(("frames a CPU second", f"{ours:.0f}"))
-    rows.append(("  a window at every frame, decoded as needed", f"{seeking:.0f}, so ours is {ours / seeking:.1f}x"))
-    rows.append(("  the same, with the video decoded once", f"{once:.0f}, so ours is {ours / once:.1f}x"))
-    torch.set_num_threads(cores())
-    rows += real_footage(options.real) if options.real else [("real footage", "not run: give --real DATASET")]
+    rows = [(f"replay, {name}", rate(replayed(actions, episodes))) for name, actions in actions_by_name.items()]
+    rows += accuracy_rows("real video", real_labels, episodes)
+    rows += accuracy_rows("through the autoencoder", reconstructed_labels, episodes)
+    rows += speed_rows(idm, episodes[:TIMED_EPISODES])
+    rows += real_footage_rows(options.real) if options.real else [("real footage", "not run: give --real DATASET")]
     print(text_table(("", ""), rows))
 
 

@@ -1,78 +1,96 @@
 """Training an IDM on 208,080 frames from 3 cameras at 256 px: peak memory, and the decoder's time beside the model's.
 
-It decodes two whole pools, the most that training ever holds, and then takes a few real steps.
+It decodes two whole shuffle buffers, the most that training ever holds, and then takes a few real steps.
 """
 
 import resource
 import tempfile
 import time
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from dreamreel.sandbox.record import TEMPLATE, demonstrate
-from idm import fit as fitting
-from idm import train
+from idm import frame_stage
+from idm.fit import Recipe, untrained_idm
 from reelkit.lerobot.layout import camera_feature
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
 from reelkit.storage.folder import Folder
 from reelkit.text import text_table
-from reelkit.training import frame_sampler
+from reelkit.training.frame_sampler import MAX_BUFFER_BYTES, USES_PER_FRAME
+from reelkit.training.loop import fit
 from reelkit.video.clips import Clip
 from reelkit.video.encoding import Encoding, encode
 from reelkit.video.images import resize
 
-EPISODES, LENGTH, SIZE, BATCH = 720, 289, 256, 64
-LEROBOTS = Encoding("av1", crf=30)
+EPISODES = 720
+EPISODE_FRAMES = 289
+FPS = 20
+CAMERA_SIDE = 256  # pixels
+NETWORK_SIDE = 96  # pixels
+BATCH = 64  # frames
+NUM_BUFFERS = 2
+TIMED_STEPS = 20
+LEROBOT_ENCODING = Encoding("av1", crf=30)
+POLL_SECONDS = 2
+IDLE_CPU_SECONDS = 0.1  # in one poll
 
 
 def reference_set(folder):
-    one = demonstrate(0)
-    frames = np.linspace(0, len(one) - 1, LENGTH).astype(int)
-    cameras = [replace(camera, height=SIZE, width=SIZE) for camera in TEMPLATE.cameras]
-    template = replace(TEMPLATE, features=TEMPLATE.features | {c.key: camera_feature(c, 20, LEROBOTS) for c in cameras})
-    views = one.views(frames.tolist())
-    videos = {key: Clip.of(encode(resize(views[key], SIZE, SIZE), 20, LEROBOTS), LENGTH) for key in views}
-    episode = replace(one, state=one.state[frames], action=one.action[frames], videos=videos)
-    write_dataset(Folder(folder), template, [episode] * EPISODES)
+    """Write a dataset of full size, whose episodes are all one sandbox demonstration, and open it."""
+    demonstration = demonstrate(0)
+    numbers = np.linspace(0, len(demonstration) - 1, EPISODE_FRAMES).astype(int)
+    features = dict(TEMPLATE.features)
+    videos = {}
+    views = demonstration.views(numbers.tolist())
+    for camera in TEMPLATE.cameras:
+        enlarged = replace(camera, height=CAMERA_SIDE, width=CAMERA_SIDE)
+        features[camera.key] = camera_feature(enlarged, FPS, LEROBOT_ENCODING)
+        mp4 = encode(resize(views[camera.key], CAMERA_SIDE, CAMERA_SIDE), FPS, LEROBOT_ENCODING)
+        videos[camera.key] = Clip.of(mp4, EPISODE_FRAMES)
+    state = demonstration.state[numbers]
+    action = demonstration.action[numbers]
+    episode = replace(demonstration, state=state, action=action, videos=videos)
+    write_dataset(Folder(folder), replace(TEMPLATE, features=features), [episode] * EPISODES)
     return open_dataset(folder)
-
-
-class MeasuredError(Exception):
-    """Ends training once its figures are in."""
 
 
 def wait_until_idle():
     before = 0
-    while time.process_time() - before > 0.1:
+    while time.process_time() - before > IDLE_CPU_SECONDS:
         before = time.process_time()
-        time.sleep(2)
+        time.sleep(POLL_SECONDS)
+
+
+def time_stage(module, loss, stage, out):
+    """Stands in for `fit`, and returns the CPU seconds to decode one buffer and to train on it."""
+    started = time.process_time()
+    loss(0, np.random.default_rng(0))
+    wait_until_idle()  # for the next buffer, which is decoded beside this one
+    decode_seconds = (time.process_time() - started) / NUM_BUFFERS
+
+    started = time.process_time()
+    fit(module, lambda _, rng: loss(stage.steps - 1, rng), replace(stage, steps=TIMED_STEPS), out)
+    step_seconds = (time.process_time() - started) / TIMED_STEPS
+    return decode_seconds, step_seconds * stage.steps / NUM_BUFFERS
 
 
 def main():
-    def measure(module, loss, stage, out):
-        started = time.process_time()
-        loss(0, np.random.default_rng(0))
-        wait_until_idle()  # for the next pool, which is decoded beside this one
-        decoding, started = (time.process_time() - started) / 2, time.process_time()
-        fit(module, lambda _, rng: loss(stage.steps - 1, rng), replace(stage, steps=20), out)
-        raise MeasuredError(decoding, (time.process_time() - started) / 20 * stage.steps / 2)
-
-    fit, fitting.fit = fitting.fit, measure
-    steps = 2 * frame_sampler.USES_PER_FRAME * (frame_sampler.MAX_BUFFER_BYTES // (3 * 96 * 96 * 3)) // BATCH
-    with tempfile.TemporaryDirectory() as folder:
+    frame_bytes = len(TEMPLATE.cameras) * NETWORK_SIDE**2 * 3
+    steps = NUM_BUFFERS * USES_PER_FRAME * (MAX_BUFFER_BYTES // frame_bytes) // BATCH
+    recipe = Recipe(backbone="small", size=NETWORK_SIDE, steps=steps, batch=BATCH, seed=0)
+    with tempfile.TemporaryDirectory() as folder, patch.object(frame_stage, "fit", time_stage):
         dataset = reference_set(f"{folder}/data")
-        recipe = train.Recipe(backbone="small", size=96, steps=steps, batch=BATCH, seed=0)
-        try:
-            split = train.Split(dataset.episodes, [], [])
-            train.train_idm(split, dataset.schema, recipe, Folder(f"{folder}/idm"), torch.device("cpu"))
-        except MeasuredError as result:
-            decoding, learning = result.args
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    header = "frames", "peak GB", "CPU s to decode a pool", "CPU s to train on it"
-    print(text_table(header, [(dataset.frames, peak, round(decoding), round(learning))]))
+        idm = untrained_idm(dataset.episodes, dataset.schema, recipe, None, seen=(), device=torch.device("cpu"))
+        decode_seconds, train_seconds = frame_stage.train_frame_encoder(
+            idm, dataset.episodes, {}, Folder(f"{folder}/idm"), steps=steps, batch=BATCH, seed=0
+        )
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    header = "frames", "peak GB", "CPU s to decode a buffer", "CPU s to train on it"
+    print(text_table(header, [(dataset.frames, peak_gb, round(decode_seconds), round(train_seconds))]))
 
 
 if __name__ == "__main__":

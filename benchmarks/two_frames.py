@@ -9,6 +9,8 @@ import torch
 
 from benchmarks import CACHE
 from dreamreel import sandbox
+from idm.frame_stage import LEARNING_RATE
+from idm.losses import SMOOTH_L1_BETA
 from idm.networks import FrameEncoder
 from idm.split import split_episodes
 from reelkit.lerobot.reader import open_dataset
@@ -17,41 +19,33 @@ from reelkit.training.frame_sampler import FrameSampler
 from reelkit.training.loop import Stage, fit
 from reelkit.training.weights import load_safetensors, mixed_precision, to_safetensors
 
-GAP, BATCH = 16, 32  # as many pictures in a step as our IDM sees
+GAP_FRAMES = 16  # between the two frames of a pair
+BATCH = 32  # pairs, which is as many images in a step as our IDM sees
 STEPS = 9000  # takes as long as all of the shipped IDM's training; the benchmark prints the time
-SCALE = torch.tensor([0.25, 0.13, 0.32, 0.012, 0.022, 0.036, 1.0])
+TRAINING_EPISODES = 1600
+ACTION_STD = torch.tensor([0.25, 0.13, 0.32, 0.012, 0.022, 0.036, 1.0])  # in the sandbox
 
 
 @dataclass(frozen=True)
-class Later:
+class LaterVideo:
+    """A video that is GAP_FRAMES ahead of another, and holds its last frame."""
+
     video: object
 
     def __len__(self):
         return len(self.video)
 
     def read(self, numbers):
-        return self.video.read([min(number + GAP, len(self) - 1) for number in numbers])
+        return self.video.read([min(number + GAP_FRAMES, len(self) - 1) for number in numbers])
 
 
 def trained():
-    """The network, and the CPU seconds that training it took."""
-    store, network = Folder(CACHE / "two-frames"), FrameEncoder(views=6, size=64, outputs=GAP * 7)
+    """Return the network, and the CPU seconds that training it took. It is trained once, and then cached."""
+    store = Folder(CACHE / "two-frames")
+    network = FrameEncoder(views=6, size=64, outputs=GAP_FRAMES * len(ACTION_STD))
     if not store.exists("seconds.json"):
         started = time.process_time()
-        episodes = split_episodes(open_dataset(sandbox.recorded(1600, sandbox.TRAINING_LAYOUTS)), 0).training
-        paired = [replace(e, videos={**e.videos, **{f"{k}+": Later(v) for k, v in e.videos.items()}}) for e in episodes]
-        sampler = FrameSampler(paired, lambda views, _: np.stack(list(views.values()), axis=1), STEPS, BATCH, seed=0)
-        windows = (e.action[np.minimum(np.arange(len(e))[:, None] + np.arange(GAP), len(e) - 1)] for e in episodes)
-        targets = (torch.from_numpy(np.concatenate(list(windows))) / SCALE).flatten(1)
-
-        def loss(step, rng):
-            pool = sampler.pool(step)
-            chosen = rng.integers(len(pool.rows), size=BATCH)
-            with mixed_precision(torch.device("cpu")):
-                guess = network(torch.from_numpy(pool.pictures[chosen]) / 127.5 - 1)
-            return torch.nn.functional.smooth_l1_loss(guess, targets[pool.rows[chosen]], beta=0.03)
-
-        fit(network, loss, Stage("baseline", STEPS, 3e-3, seed=0), store)
+        _train(network, store)
         store.write("weights.safetensors", to_safetensors(network))
         store.write("seconds.json", json.dumps(time.process_time() - started).encode())
     load_safetensors(network, store, "weights.safetensors")
@@ -60,10 +54,47 @@ def trained():
 
 @torch.no_grad()
 def label(network, views):
-    """As upstream labels: a window starts at every frame, and each action is the mean of the windows over it."""
-    pictures = np.stack(list(views.values()), axis=1)
-    count = len(pictures)
-    pairs = np.concatenate([pictures, pictures[np.minimum(np.arange(count) + GAP, count - 1)]], axis=1)
-    windows = torch.cat([network(part / 127.5 - 1) for part in torch.from_numpy(pairs).split(32)])
-    windows = (windows.view(count, GAP, 7) * SCALE).numpy()
-    return np.stack([np.mean([windows[t - k, k] for k in range(min(GAP, t + 1))], axis=0) for t in range(count)])
+    """Label as GR00T-Dreams does: a window starts at every frame, and an action is the mean of the windows over it."""
+    images = _stack_views(views)
+    num_frames = len(images)
+    later = np.minimum(np.arange(num_frames) + GAP_FRAMES, num_frames - 1)
+    pairs = torch.from_numpy(np.concatenate([images, images[later]], axis=1))
+    predictions = torch.cat([network(batch / 127.5 - 1) for batch in pairs.split(BATCH)])
+    windows = (predictions.view(num_frames, GAP_FRAMES, -1) * ACTION_STD).numpy()
+    actions = []
+    for frame in range(num_frames):
+        offsets = range(min(GAP_FRAMES, frame + 1))
+        actions.append(np.mean([windows[frame - offset, offset] for offset in offsets], axis=0))
+    return np.stack(actions)
+
+
+def _train(network, store):
+    dataset = open_dataset(sandbox.recorded(TRAINING_EPISODES, sandbox.TRAINING_LAYOUTS))
+    episodes = split_episodes(dataset, seed=0).training
+    sampler = FrameSampler([_with_later_views(episode) for episode in episodes], _stack_views, STEPS, BATCH, seed=0)
+    windows = np.concatenate([_action_windows(episode) for episode in episodes])
+    targets = (torch.from_numpy(windows) / ACTION_STD).flatten(1)
+
+    def loss(step, rng):
+        buffer = sampler.pool(step)
+        chosen = rng.integers(len(buffer.rows), size=BATCH)
+        with mixed_precision(torch.device("cpu")):
+            predicted = network(torch.from_numpy(buffer.pictures[chosen]) / 127.5 - 1)
+        return torch.nn.functional.smooth_l1_loss(predicted, targets[buffer.rows[chosen]], beta=SMOOTH_L1_BETA)
+
+    fit(network, loss, Stage("baseline", STEPS, LEARNING_RATE, seed=0), store)
+
+
+def _with_later_views(episode):
+    later = {f"{camera}+": LaterVideo(video) for camera, video in episode.videos.items()}
+    return replace(episode, videos={**episode.videos, **later})
+
+
+def _stack_views(views):
+    return np.stack(list(views.values()), axis=1)
+
+
+def _action_windows(episode):
+    """Return the actions from each frame on, as [T, GAP_FRAMES, action]. The last action is repeated past the end."""
+    frames = np.arange(len(episode))[:, None] + np.arange(GAP_FRAMES)
+    return episode.action[np.minimum(frames, len(episode) - 1)]
