@@ -1,4 +1,4 @@
-# A miniature from nothing; or, with base set to a Cosmos card, a LoRA for it. See docs/finetuning.md.
+# What `dreamreel finetune` reads when it is given no CONFIG. docs/finetuning.md explains every key.
 dataset: sandbox
 out: models/world
 base: miniature

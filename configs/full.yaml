@@ -1,4 +1,4 @@
-# The whole job. docs/running.md explains every key.
+# The full job: 1,440 rollouts of up to 5 chunks each. docs/running.md explains every key.
 dataset: sandbox
 model: sandbox
 idm: sandbox

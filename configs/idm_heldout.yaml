@@ -1,4 +1,5 @@
-# An IDM for the heldout schema or any other: shapes, names and rate come from the dataset. See docs/idm.md.
+# What `dreamreel idm train` reads when it is given no CONFIG. docs/idm.md explains every key.
+# It suits any robot: the shapes, names and frame rate come from the dataset.
 dataset: sandbox
 out: models/idm
 backbone: small

@@ -1,36 +1,57 @@
-"""The commands. Each is a thin call of a typed function, imported only when it is needed so that --help is instant."""
+"""The commands. Each calls one typed function, and imports it only when it is needed, so that --help is instant."""
 
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option, Typer
+from typer.core import TyperCommand
 
+from dreamreel import __version__
 from dreamreel.job_copy import JOB_COPY_ADVICE, is_in_job_copy
 from reelkit.errors import InputError, WorkError
 from reelkit.storage.cache import keep_compiled_kernels
 
+EXIT_FAILED = 1  # the work or an audit failed
+EXIT_BAD_INPUT = 2
+EXIT_SIGNAL_BASE = 128  # the shell's convention: this plus the signal's number
 
-def _commands(about: str) -> Typer:
+
+class _WithSettings(TyperCommand):
+    """A command whose help ends with its `key=value` settings."""
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        from dreamreel.settings_help import help_rows
+
+        command = ctx.command_path.removeprefix(f"{ctx.find_root().info_name} ")
+        with formatter.section("Settings, with their defaults"):
+            formatter.write_dl(help_rows(command))
+
+
+def _command_group(about: str) -> Typer:
     return Typer(
         help=about, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )
 
 
-app = _commands("Long synthetic robot demonstrations from a few real ones.")
-idm_app = _commands("Train, score and use an inverse dynamics model.")
-sandbox_app = _commands("A simulated Panda and a drawer.")
+app = _command_group("Long synthetic robot demonstrations from a few real ones.")
+idm_app = _command_group("Train, score and use an inverse dynamics model.")
+sandbox_app = _command_group("A simulated Panda and a drawer.")
 app.add_typer(idm_app, name="idm")
 app.add_typer(sandbox_app, name="sandbox")
 
-Config = Annotated[str, Argument(help="A preset's name or a YAML file.")]
+Config = Annotated[str, Argument(help="A preset, `pilot` or `full`, or a YAML file of settings.")]
 Words = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings that replace the file's.")]
+ConfigAndWords = Annotated[
+    list[str] | None,
+    Argument(metavar="[CONFIG] [KEY=VALUE]...", help="An optional YAML file, and settings that replace the file's."),
+]
 Dataset = Annotated[str, Argument(help="A path, s3://bucket/prefix, hf://owner/name, a run, or `sandbox`.")]
 Run = Annotated[str, Argument(help="The run's `out`.")]
-Idm = Annotated[str, Argument(help="A trained IDM's folder, or `sandbox`.")]
+Idm = Annotated[str, Argument(help="A trained IDM's folder, `sandbox`, or a .py file of your own.")]
 Out = Annotated[str, Option(help="A new or empty location.")]
 Real = Annotated[str, Option(help="The real dataset.")]
 Batch = Annotated[str | None, Option(help="A batch JSON file that says where each episode began.")]
@@ -42,14 +63,33 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _show(result: object, as_json: bool, text: str | None = None, ok: bool = True) -> None:
+    """Print a result as JSON, or else as `text` or its own text. Exit with 1 unless it is `ok`."""
     from reelkit.serialization import to_json
 
-    print(to_json(result, indent=2).decode().rstrip() if as_json else text or result)
+    if as_json:
+        print(to_json(result, indent=2).decode().rstrip())
+    else:
+        print(text or result)
     if not ok:
-        raise Exit(1)
+        raise Exit(EXIT_FAILED)
 
 
-@app.command()
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"dreamreel {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command(cls=_WithSettings)
 def run(config: Config, words: Words = None, json: Json = False) -> None:
     """Plan, generate, label, export and report. The same command resumes."""
     from dreamreel.config import RunConfig, load_config
@@ -61,18 +101,19 @@ def run(config: Config, words: Words = None, json: Json = False) -> None:
     _show(result, json, ok=not result.entries.failed)
 
 
-@app.command()
+@app.command(cls=_WithSettings)
 def plan(config: Config, words: Words = None, json: Json = False) -> None:
-    """Check everything and estimate the cost. pilot=RUN measures it."""
+    """Check a run's inputs and machines, and estimate its cost."""
     from dreamreel.config import RunConfig, load_config
     from dreamreel.run import driver
 
-    _show(driver.plan(load_config(RunConfig, config, words or ())), json)
+    settings = load_config(RunConfig, config, words or ())
+    _show(driver.plan(settings), json)
 
 
 @app.command()
 def status(run: Run, json: Json = False) -> None:
-    """Say how a run stands, during it or after."""
+    """Show the progress or the result of a run."""
     from dreamreel.run.status import status
 
     _show(status(run), json)
@@ -84,20 +125,21 @@ def report(
     out: Annotated[str | None, Option(help="A folder to copy the page and its videos to.")] = None,
     json: Json = False,
 ) -> None:
-    """Write a run's page, finished or not."""
+    """Write the HTML report of a run, finished or not."""
     from dreamreel.run.overview import report
 
     page = report(run, out)
     _show({"report": page}, json, page)
 
 
-@app.command()
-def finetune(config: Config, words: Words = None) -> None:
+@app.command(cls=_WithSettings)
+def finetune(arguments: ConfigAndWords = None) -> None:
     """Train a miniature, or tune Cosmos with LoRA. The same command resumes."""
     from dreamreel import training
-    from dreamreel.config import FinetuneConfig, load_config
+    from dreamreel.config import FinetuneConfig, load_training_config
 
-    print(f"model={training.finetune(load_config(FinetuneConfig, config, words or ()))}")
+    settings = load_training_config(FinetuneConfig, arguments or ())
+    print(f"model={training.finetune(settings)}")
 
 
 @app.command()
@@ -115,9 +157,9 @@ def card(
         str | None, Option(help="The training caption, with {task} in place of the task. The base's by default.")
     ] = None,
     ema: Annotated[
-        bool | None, Option("--ema/--no-ema", help="Of a file with both: the moving average, or the plain weights.")
+        bool | None, Option("--ema/--no-ema", help="Take the moving average or the plain weights, if there are both.")
     ] = None,
-    size: Annotated[str | None, Option(help="Of the training clips, as HxW, such as 432x768.")] = None,
+    size: Annotated[str | None, Option(help="The size of the training clips, as HxW, such as 432x768.")] = None,
 ) -> None:
     """Write the card for a checkpoint that was tuned elsewhere."""
     from dreamreel.adopt import PICTURE, adopt
@@ -128,7 +170,7 @@ def card(
 
 @app.command()
 def inspect(dataset: Dataset, json: Json = False) -> None:
-    """Show a dataset's schema, counts and faults."""
+    """Show a dataset's schema, counts and defects."""
     from dreamreel.curate.inspect import inspect
 
     result = inspect(dataset)
@@ -147,7 +189,7 @@ def convert(
         str | None, Option(metavar="FILE", help="Episode numbers to leave out: a JSON list, or one on each line.")
     ] = None,
 ) -> None:
-    """Write a clean copy of all or some episodes, with statistics computed afresh."""
+    """Write a clean copy of all or some episodes, with new statistics."""
     from dreamreel.curate.convert import convert
 
     print(convert(dataset, out, format, split, episodes, task or (), drop))
@@ -183,7 +225,7 @@ def mix(
     real: Dataset,
     other: Dataset,
     out: Out,
-    share: Annotated[float, Option(help="Of the rows, to come from OTHER.")] = 0.5,
+    share: Annotated[float, Option(help="The share of the rows that comes from OTHER.")] = 0.5,
     force: Force = False,
     waive: Waive = None,
     json: Json = False,
@@ -212,7 +254,7 @@ def push(
 def compare(
     trials: Annotated[str, Argument(help="CSV or JSON Lines: one row a trial, or counts.")],
     out: Out,
-    baseline: Annotated[str | None, Option(help="The first policy, unless named.")] = None,
+    baseline: Annotated[str | None, Option(help="The policy to compare with. By default, the first.")] = None,
     contrast: Annotated[
         list[str] | None, Option(help="A difference to report, such as B4-B2. May be repeated.")
     ] = None,
@@ -225,13 +267,13 @@ def compare(
     _show(result.rows, json, str(result))
 
 
-@idm_app.command("train")
-def idm_train(config: Config, words: Words = None, json: Json = False) -> None:
+@idm_app.command("train", cls=_WithSettings)
+def idm_train(arguments: ConfigAndWords = None, json: Json = False) -> None:
     """Train an IDM and score it on held-out episodes. The same command resumes."""
-    from dreamreel.config import IdmConfig, load_config
+    from dreamreel.config import IdmConfig, load_training_config
     from dreamreel.training import train_idm
 
-    settings = load_config(IdmConfig, config, words or ())
+    settings = load_training_config(IdmConfig, arguments or ())
     scores = train_idm(settings)
     _show(scores, json, f"{scores}\n\nidm={settings.out}, which also holds these scores and their plots")
 
@@ -255,7 +297,7 @@ def idm_label(
     dataset: Dataset,
     out: Out,
     steps_per_frame: Annotated[float | None, Option(help="Control steps for each of the dataset's frames.")] = None,
-    real: Annotated[str | None, Option(help="The real dataset, to anchor and audit by.")] = None,
+    real: Annotated[str | None, Option(help="The real dataset, for start states and the audit.")] = None,
     batch: Batch = None,
     device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="cuda waits for a cluster that adds GPUs.")] = "auto",
     waive: Waive = None,
@@ -269,7 +311,7 @@ def idm_label(
 @sandbox_app.command()
 def record(
     out: Annotated[str, Argument(help="A new or empty location.")],
-    episodes: int = 24,
+    episodes: Annotated[int, Option(help="How many episodes to record.")] = 24,
     seed: Annotated[int, Option(help="The first layout's number; the others follow it.")] = 0,
 ) -> None:
     """Record the scripted expert as a LeRobot dataset."""
@@ -297,24 +339,28 @@ def _stopping_on_signals() -> Iterator[None]:
     def stop(number: int, _: object) -> None:
         raise _Stopped(number)
 
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    previous_handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 
 def main(words: Sequence[str] | None = None) -> None:
+    """Run the command in `words`, or else in `sys.argv`, and exit. An expected error is printed with no traceback."""
     keep_compiled_kernels()
     try:
         with _stopping_on_signals():
             app(words, prog_name="dreamreel")
-    except (InputError, WorkError) as error:
+    except InputError as error:
         print(f"error: {error}", file=sys.stderr)
-        if isinstance(error, InputError) and is_in_job_copy(os.getcwd()):
+        if is_in_job_copy(os.getcwd()):
             print(JOB_COPY_ADVICE, file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(EXIT_BAD_INPUT)
+    except WorkError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(EXIT_FAILED)
     except _Stopped as stopped:
         print("stopped: what was finished is kept, and the same command goes on from there", file=sys.stderr)
-        sys.exit(128 + stopped.args[0])
+        sys.exit(EXIT_SIGNAL_BASE + stopped.args[0])

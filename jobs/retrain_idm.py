@@ -6,4 +6,4 @@ import sys
 from dreamreel.cli import main
 
 if __name__ == "__main__":
-    main(["idm", "train", "idm_heldout", *sys.argv[1:]])
+    main(["idm", "train", *sys.argv[1:]])
