@@ -11,7 +11,6 @@ from reelkit.errors import InputError, choices
 
 T = TypeVar("T")
 
-_PYDANTIC_CONFIG = ConfigDict(extra="forbid", defer_build=True)
 _MARKDOWN_LINK = re.compile(r"\[([^\]]+)\]\([^)]+\)")
 
 
@@ -38,7 +37,7 @@ def setting(default: object, description: str, **bounds: float) -> Any:
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def settings_class(kind: type[T]) -> type[T]:
     """Make `kind` a frozen pydantic dataclass whose constructor raises InputError for a bad key or value."""
-    checked: Any = pydantic.dataclasses.dataclass(kind, frozen=True, kw_only=True, config=_PYDANTIC_CONFIG)
+    checked: Any = pydantic.dataclasses.dataclass(kind, frozen=True, kw_only=True, config=ConfigDict(extra="forbid"))
     pydantic_init = checked.__init__
 
     def init(self: T, /, **values: object) -> None:

@@ -1,9 +1,14 @@
+import pickle
+import re
 import subprocess
 import sys
+from dataclasses import FrozenInstanceError, fields, replace
 
 import pytest
 
-from dreamreel.config import RunConfig, load_config
+from dreamreel import __version__
+from dreamreel.config import FinetuneConfig, IdmConfig, RunConfig, load_config, load_training_config
+from reelkit.errors import InputError
 
 
 def imported_by(code):
@@ -45,15 +50,15 @@ def test_bad_input_gets_one_message_and_changes_nothing(cli, real, tmp_path, mon
 
 def test_the_sandboxs_weights_refuse_real_footage_and_say_how_to_train(cli, public_data, tmp_path):
     code, _, message = cli("run", "pilot", f"dataset={public_data / 'g1-real-v21-small'}", f"out={tmp_path}")
-    assert (
-        code == 2 and "dreamreel finetune finetune dataset=" in message and "dreamreel idm train idm_heldout" in message
-    )
+    assert code == 2
+    assert re.search("dreamreel finetune .*dataset=", message)
+    assert re.search("dreamreel idm train .*dataset=", message)
 
 
 def test_help_refusals_and_dataset_commands_load_no_model_code(real, tmp_path):
-    assert not {"torch", "ray", "numpy"} & imported_by(call("--help"))
+    assert not {"torch", "ray", "numpy", "pydantic"} & imported_by(call("--help"))
     commands = call("audit", real, "--real", real), call("inspect", real), call("status", tmp_path)
-    assert not {"torch", "ray"} & imported_by("\n".join(commands))
+    assert not {"torch", "ray"} & imported_by("\n".join([*commands, call("run", "--help")]))
     assert "torch" not in imported_by(call("run", "pilot", "dataset=/no/such/place", f"out={tmp_path}"))
 
 
@@ -72,10 +77,82 @@ def test_the_sampler_needs_none_of_the_dataset_libraries():
 def test_values_are_taken_as_typed(tmp_path):
     (tmp_path / "mine.yaml").write_bytes(b"\xef\xbb\xbfchunks: '4'\r\nentries: 7\r\n")
     config = load_config(RunConfig, tmp_path / "mine.yaml", ["out=007", "dataset=${oc.env:HOME} #1", "gates=no"])
-    assert (config.chunks, config.entries, config.out, config.dataset, config.gates) == (
-        4,
-        7,
-        "007",
-        "${oc.env:HOME} #1",
-        False,
-    )
+    assert (config.chunks, config.entries, config.gates) == (4, 7, False)
+    assert (config.out, config.dataset) == ("007", "${oc.env:HOME} #1")
+
+
+@pytest.mark.parametrize(
+    "text", ["${oc.env:HOME}", "cost ${", "\\${a}", "a\\\\${b}\\", "???", "{a} 12:30", "[1]", "no"]
+)
+def test_a_word_is_never_expanded(text):
+    config = load_config(RunConfig, "pilot", [f"out={text}", f"tasks={text}", f"split={text}"])
+    assert (config.out, config.tasks, config.split) == (text, (text,), text)
+
+
+def test_a_files_references_and_missing_values_are_filled_from_the_words(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("dataset: ???\nout: runs/${dataset}\ntasks: [a, b]\nwaive: pace\nepisodes: [7, 9-12]\n")
+    config = load_config(RunConfig, file, ["dataset=${oc.env:HOME}", "tasks=c", "tasks=d"])
+    assert config.out == "runs/${oc.env:HOME}"
+    assert (config.tasks, config.waive, config.episodes) == (("c", "d"), ("pace",), "7,9-12")
+    config = load_config(RunConfig, file, ["dataset=x", "episodes=3", "waive=null"])
+    assert (config.tasks, config.waive, config.episodes) == (("a", "b"), (), "3")
+    with pytest.raises(InputError, match=r"Missing mandatory value.*dataset"):
+        load_config(RunConfig, file)
+
+
+def test_settings_are_frozen_dataclasses_that_check_every_new_value(tmp_path):
+    config = RunConfig(out=tmp_path, entries="12")
+    assert (config.out, config.entries) == (str(tmp_path), 12)
+    assert pickle.loads(pickle.dumps(config)) == config
+    with pytest.raises(FrozenInstanceError):
+        config.chunks = 4
+    with pytest.raises(InputError, match="chunks=0 must be from 1 to 200"):
+        replace(config, chunks=0)
+    with pytest.raises(InputError, match="rate=nan must be from 1e-09 to 1"):
+        FinetuneConfig(rate=float("nan"))
+    with pytest.raises(InputError, match="did you mean steps"):
+        IdmConfig(step=3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "preset"), [(RunConfig, "pilot"), (FinetuneConfig, "finetune"), (IdmConfig, "idm_heldout")]
+)
+def test_the_defaults_that_help_shows_are_those_of_the_preset(kind, preset):
+    assert load_config(kind, preset) == kind()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ([], {}),
+        (["steps=7"], {"steps": 7}),
+        (["finetune", "steps=7"], {"steps": 7}),
+        (["base=model.yaml"], {"base": "model.yaml"}),
+        (["rank=4.yaml", "steps=7"], {"rank": 4, "steps": 7}),
+    ],
+)
+def test_training_needs_no_config(tmp_path, monkeypatch, arguments, expected):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rank=4.yaml").write_text("rank: 4")
+    assert load_training_config(FinetuneConfig, arguments) == FinetuneConfig(**expected)
+
+
+@pytest.mark.parametrize(
+    ("command", "kind"),
+    [("run", RunConfig), ("plan", RunConfig), ("finetune", FinetuneConfig), ("idm train", IdmConfig)],
+)
+def test_help_lists_every_setting(cli, command, kind):
+    code, printed, _ = cli(*command.split(), "--help")
+    assert code == 0
+    assert re.findall(r"^  (\w+)=", printed, re.MULTILINE) == [field.name for field in fields(kind)]
+
+
+@pytest.mark.parametrize("command", ["finetune", "idm train"])
+def test_a_training_command_takes_a_setting_as_its_first_word(cli, tmp_path, command):
+    code, _, message = cli(*command.split(), "dataset=/no/such/place", f"out={tmp_path}")
+    assert code == 2 and "no LeRobot dataset at /no/such/place" in message
+
+
+def test_the_version_is_printed(cli):
+    assert cli("--version") == (0, f"dreamreel {__version__}\n", "")
