@@ -5,28 +5,33 @@ import io
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
 
 from dreamreel.locations import open_out
 from dreamreel.report.pages import render
-from dreamreel.report.statistics import Count, fisher, holm, stratified, wilson
-from dreamreel.report.trials import Trial, read_trials
+from dreamreel.report.statistics import ALPHA, Count, fisher, holm, rate, stratified, wilson
+from dreamreel.report.trials import UNNAMED_LAYOUT, Trial, read_trials
 from reelkit.errors import InputError, choices
 from reelkit.hashing import digest
 from reelkit.storage.locations import open_file
 from reelkit.storage.store import Store
 from reelkit.text import cell, markdown_table, markdown_text, text_table
 
-ALPHA = 0.05
 HEADER = "task", "policy", "successes", "95% interval", "p", "Holm", ""
-Counts = dict[str, dict[str, Count]]  # by task, then policy
+CONDITIONS = "setup", "criterion", "instruction", "layout"  # columns in which the policies should not differ
+VIDEO_SUFFIXES = ".mp4", ".m4v", ".mov", ".webm", ".mkv"
+FORMULA_PREFIXES = "=", "+", "-", "@", "\t", "\r"  # a spreadsheet runs text that starts with one of these
+MAX_TASKS_NAMED = 4  # in a warning
+
+Counts = dict[str, dict[str, Count]]  # by task, then by policy
 
 
 @dataclass(frozen=True)
 class Row:
+    """One policy on one task. `low` and `high` are the 95% interval of its success rate, from 0 to 1."""
+
     task: str
     policy: str
     successes: int
@@ -35,25 +40,35 @@ class Row:
     high: float
     p: float | None = None  # against the baseline
     p_holm: float | None = None
-    before_holm: str | None = None  # "better" or "worse", where significant
+    before_holm: str | None = None  # "better" or "worse", if the difference is significant
     after_holm: str | None = None
 
+    @property
+    def interval_text(self) -> str:
+        return f"{100 * self.low:.0f} to {self.high:.0%}"
+
+    @property
+    def p_texts(self) -> tuple[str, str]:
+        """The p-value before and after Holm's correction."""
+        return _format_p(self.p), _format_p(self.p_holm)
+
+    @property
+    def verdict(self) -> str:
+        if self.before_holm is None:
+            return ""
+        when = "also after" if self.after_holm else "only before"
+        return f"significantly {self.before_holm}, {when} correction"
+
     def cells(self) -> tuple[str, ...]:
-        tests = ("" if p is None else "<0.001" if p < 0.0005 else f"{p:.3f}" for p in (self.p, self.p_holm))
-        verdict = f"significantly {self.before_holm}, {'also after' if self.after_holm else 'only before'} correction"
-        interval = f"{100 * self.low:.0f} to {self.high:.0%}"
-        return (
-            self.task,
-            self.policy,
-            f"{self.successes}/{self.trials}",
-            interval,
-            *tests,
-            verdict * bool(self.before_holm),
-        )
+        """Return the text for each column of HEADER."""
+        count = f"{self.successes}/{self.trials}"
+        return self.task, self.policy, count, self.interval_text, *self.p_texts, self.verdict
 
 
 @dataclass(frozen=True)
 class Contrast:
+    """The success rate of `policy` minus that of `against`, over the tasks that both tried. 0.01 is one point."""
+
     policy: str
     against: str
     tasks: int
@@ -71,6 +86,8 @@ class Contrast:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`. `page` is the location of its `index.html`."""
+
     baseline: str
     rows: list[Row]
     contrasts: list[Contrast]
@@ -78,130 +95,214 @@ class Comparison:
     page: str
 
     def __str__(self) -> str:
+        table = text_table(HEADER, (row.cells() for row in self.rows))
         remarks = map(cell, [*self.contrasts, *self.warnings, f"page: {self.page}"])
-        return "\n".join([text_table(HEADER, (row.cells() for row in self.rows)), "", *remarks])
+        return "\n".join([table, "", *remarks])
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """The trials of one policy on one task, as the page lays them out."""
+
+    trial_numbers: dict[tuple[str, str], int]  # by layout and seed
+
+    @property
+    def layouts(self) -> list[str]:
+        return _in_number_order(layout for layout, _ in self.trial_numbers)
+
+    @property
+    def seeds(self) -> list[str]:
+        return _in_number_order(seed for _, seed in self.trial_numbers)
 
 
 def compare(
     trials: str | Path, out: str | Path, baseline: str | None = None, contrasts: Sequence[str] = ()
 ) -> Comparison:
-    """Writes `index.html`, `table.csv` and `table.md`. A contrast is two policies with a dash between: `B4-B2`."""
-    read, store = read_trials(trials), open_out(out)
+    """Compare the policies in the file `trials`, and write `index.html`, `table.csv` and `table.md` into `out`.
+
+    Each policy is compared with `baseline`, which by default is the first. `contrasts` asks for more differences,
+    each as two policies with a dash between them: `B4-B2`.
+    """
+    all_trials = read_trials(trials)
+    store = open_out(out)
     store.require_empty()
-    policies = list(dict.fromkeys(trial.policy for trial in read))
-    baseline = policies[0] if baseline is None else baseline
+    policies = list(dict.fromkeys(trial.policy for trial in all_trials))
+    if baseline is None:
+        baseline = policies[0]
     if baseline not in policies:
         raise InputError(f"{trials} has no policy called {baseline}: {choices(baseline, policies)}")
-    counts: Counts = defaultdict(dict)
-    for trial in read:
-        successes, tried = counts[trial.task].get(trial.policy, (0, 0))
-        counts[trial.task][trial.policy] = successes + trial.successes, tried + trial.trials
 
-    named = [_pair(contrast, policies) for contrast in contrasts]
-    pairs = dict.fromkeys([*named, *((policy, baseline) for policy in policies if policy != baseline)])
-    overall = [found for pair in pairs if (found := _contrast(counts, *pair))]
-    rows = _rows(counts, [baseline, *(policy for policy in policies if policy != baseline)])
-    result = Comparison(baseline, rows, overall, list(_warnings(read, counts, policies)), store.where("index.html"))
-
-    shown = [_with_copied_videos(trial, str(trials), store) for trial in read]
-    by_task = {task: [row for row in rows if row.task == task] for task in counts}
-    remarks = "".join(f"\n{markdown_text(remark)}\n" for remark in (*overall, *result.warnings))
-    store.write("table.csv", _csv(rows))
-    store.write("table.md", (markdown_table(HEADER, (row.cells() for row in rows)) + remarks).encode())
-    store.write("index.html", render("compare.html", result=result, by_task=by_task, trials=shown, grids=_grids(shown)))
+    counts = _count(all_trials)
+    others = [policy for policy in policies if policy != baseline]
+    pairs = [_parse_contrast(contrast, policies) for contrast in contrasts]
+    pairs += [(policy, baseline) for policy in others]
+    result = Comparison(
+        baseline=baseline,
+        rows=_rows(counts, baseline, others),
+        contrasts=list(_contrasts(counts, pairs)),
+        warnings=list(_warnings(all_trials, counts, policies)),
+        page=store.where("index.html"),
+    )
+    folder = posixpath.dirname(str(trials))
+    _write(result, [_with_copied_videos(trial, folder, store) for trial in all_trials], store)
     return result
 
 
-def _rows(counts: Counts, policies: list[str]) -> list[Row]:
-    """The first policy is the baseline. Holm's correction runs over every test in the table."""
-    baseline = policies[0]
-    cells = [(task, policy) for task in counts for policy in policies if policy in counts[task]]
-    tests = {
-        (t, p): fisher(counts[t][p], counts[t][baseline]) for t, p in cells if p != baseline and baseline in counts[t]
+def _count(trials: list[Trial]) -> Counts:
+    counts: Counts = defaultdict(dict)
+    for trial in trials:
+        successes, tried = counts[trial.task].get(trial.policy, (0, 0))
+        counts[trial.task][trial.policy] = successes + trial.successes, tried + trial.trials
+    return counts
+
+
+def _rows(counts: Counts, baseline: str, others: list[str]) -> list[Row]:
+    """Return each task's rows, with the baseline first. Holm's correction covers every test in the table."""
+    p_values = {
+        (task, policy): fisher(by_policy[policy], by_policy[baseline])
+        for task, by_policy in counts.items()
+        for policy in others
+        if policy in by_policy and baseline in by_policy
     }
-    corrected = dict(zip(tests, holm(list(tests.values())), strict=True))
+    corrected = dict(zip(p_values, holm(list(p_values.values())), strict=True))
 
     def row(task: str, policy: str) -> Row:
-        mine = counts[task][policy]
-        if (task, policy) not in tests:
-            return Row(task, policy, *mine, *wilson(mine))
-        theirs, values = counts[task][baseline], (tests[task, policy], corrected[task, policy])
-        way = "better" if mine[0] / mine[1] > theirs[0] / theirs[1] else "worse"
-        before, after = (way if p < ALPHA else None for p in values)
-        return Row(task, policy, *mine, *wilson(mine), *values, before, after)
+        count = counts[task][policy]
+        untested = Row(task, policy, *count, *wilson(count))
+        if (task, policy) not in p_values:
+            return untested
+        p = p_values[task, policy]
+        p_holm = corrected[task, policy]
+        direction = "better" if rate(count) > rate(counts[task][baseline]) else "worse"
+        return replace(
+            untested,
+            p=p,
+            p_holm=p_holm,
+            before_holm=direction if p < ALPHA else None,
+            after_holm=direction if p_holm < ALPHA else None,
+        )
 
-    return [row(*one) for one in cells]
+    return [row(task, policy) for task in counts for policy in (baseline, *others) if policy in counts[task]]
 
 
-def _pair(contrast: str, policies: list[str]) -> tuple[str, str]:
-    """Names may hold dashes themselves."""
-    cuts = [(contrast[: dash.start()].strip(), contrast[dash.end() :].strip()) for dash in re.finditer("-", contrast)]
-    fitting = [(a, b) for a, b in cuts if a != b and {a, b} <= set(policies)]
-    if len(fitting) != 1:
+def _parse_contrast(contrast: str, policies: list[str]) -> tuple[str, str]:
+    """A policy's name may itself hold a dash, so each dash is tried."""
+    pairs = []
+    for dash in re.finditer("-", contrast):
+        left = contrast[: dash.start()].strip()
+        right = contrast[dash.end() :].strip()
+        if left != right and left in policies and right in policies:
+            pairs.append((left, right))
+    if len(pairs) != 1:
         raise InputError(f"--contrast {contrast} must be A-B, for two of {', '.join(policies)}")
-    return fitting[0]
+    return pairs[0]
 
 
-def _contrast(counts: Counts, policy: str, against: str) -> Contrast | None:
-    shared = [(one[policy], one[against]) for one in counts.values() if policy in one and against in one]
-    return Contrast(policy, against, len(shared), *stratified(shared)) if shared else None
+def _contrasts(counts: Counts, pairs: list[tuple[str, str]]) -> Iterator[Contrast]:
+    """Yield one contrast for each distinct pair of policies that have a task in common."""
+    for policy, against in dict.fromkeys(pairs):
+        shared = [
+            (by_policy[policy], by_policy[against])
+            for by_policy in counts.values()
+            if policy in by_policy and against in by_policy
+        ]
+        if shared:
+            yield Contrast(policy, against, len(shared), *stratified(shared))
 
 
 def _warnings(trials: list[Trial], counts: Counts, policies: list[str]) -> Iterator[str]:
-    def some(tasks: list[str]) -> str:
-        return ", ".join(tasks[:4]) + (f" and {len(tasks) - 4} more" if len(tasks) > 4 else "")
+    uneven = [task for task, by_policy in counts.items() if len({tried for _, tried in by_policy.values()}) > 1]
+    if uneven:
+        yield f"The policies had different numbers of trials in {_list_tasks(uneven)}."
+    partial = [task for task, by_policy in counts.items() if len(by_policy) < len(policies)]
+    if partial:
+        yield (
+            f"Not every policy tried {_list_tasks(partial)}. A difference covers only the tasks that both sides tried."
+        )
+    for column in CONDITIONS:
+        if tasks := _tasks_where_policies_differ(trials, column):
+            yield f"The policies' {column} differs in {_list_tasks(tasks)}, which may itself explain a difference."
 
-    if uneven := [task for task, one in counts.items() if len({tried for _, tried in one.values()}) > 1]:
-        yield f"The policies had different numbers of trials in {some(uneven)}."
-    if partial := [task for task, one in counts.items() if len(one) < len(policies)]:
-        yield f"Not every policy tried {some(partial)}. A difference covers only the tasks that both sides tried."
-    for column in "setup", "criterion", "instruction", "layout":
-        values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for trial in (trial for trial in trials if not (trial.layout or "").startswith("line ")):
+
+def _tasks_where_policies_differ(trials: list[Trial], column: str) -> list[str]:
+    values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by task, then by policy
+    for trial in trials:
+        if not (trial.layout or "").startswith(UNNAMED_LAYOUT):
             values[trial.task][trial.policy].add(getattr(trial, column))
-        if unlike := [task for task, one in values.items() if len(set(map(frozenset, one.values()))) > 1]:
-            yield f"The policies' {column} differs in {some(unlike)}, which may itself explain a difference."
+    return [task for task, by_policy in values.items() if len(set(map(frozenset, by_policy.values()))) > 1]
 
 
-def _with_copied_videos(trial: Trial, trials: str, out: Store) -> Trial:
-    """Paths start at the trial file's folder. The copies let the page be moved and shared."""
-
-    def copy(path: str) -> str | None:
-        path, kind = path.replace("\\", "/"), posixpath.splitext(path)[1].lower()
-        try:
-            store, key = open_file(path if "://" in path else posixpath.join(posixpath.dirname(trials), path))
-        except InputError:
-            return None
-        if kind not in (".mp4", ".m4v", ".mov", ".webm", ".mkv"):  # a path in a spreadsheet may not fetch other files
-            return None
-        out.write(name := f"videos/{digest(path)}{kind}", store.read(key))
-        return name
-
-    return replace(trial, videos={camera: path and copy(path) for camera, path in trial.videos.items()})
+def _list_tasks(tasks: list[str]) -> str:
+    named = ", ".join(tasks[:MAX_TASKS_NAMED])
+    return f"{named} and {len(tasks) - MAX_TASKS_NAMED} more" if len(tasks) > MAX_TASKS_NAMED else named
 
 
-def _grids(trials: list[Trial]) -> dict[str, dict[str, Any]]:
-    def ordered(names: set[str]) -> list[str]:
-        return sorted(names, key=lambda name: (len(name), name))
+def _format_p(p: float | None) -> str:
+    if p is None:
+        return ""
+    text = f"{p:.3f}"
+    return "<0.001" if text == "0.000" else text
 
-    cells: dict[str, dict[str, dict[tuple[str, str], int]]] = defaultdict(lambda: defaultdict(dict))
+
+def _with_copied_videos(trial: Trial, folder: str, out: Store) -> Trial:
+    """Copy a trial's videos into `out`, so that the page can be moved and shared."""
+    copies = {camera: path and _copy_video(path, folder, out) for camera, path in trial.videos.items()}
+    return replace(trial, videos=copies)
+
+
+def _copy_video(path: str, folder: str, out: Store) -> str | None:
+    """Return the copy's key, or None if there is no such video. A relative path starts at `folder`."""
+    path = path.replace("\\", "/")
+    suffix = posixpath.splitext(path)[1].lower()
+    if suffix not in VIDEO_SUFFIXES:  # a path in a spreadsheet must not copy other files into the page
+        return None
+    try:
+        store, key = open_file(path if "://" in path else posixpath.join(folder, path))
+    except InputError:
+        return None
+    copy = f"videos/{digest(path)}{suffix}"
+    out.write(copy, store.read(key))
+    return copy
+
+
+def _write(result: Comparison, trials: list[Trial], out: Store) -> None:
+    out.write("table.csv", _csv(result.rows))
+
+    table = markdown_table(HEADER, (row.cells() for row in result.rows))
+    remarks = "".join(f"\n{markdown_text(remark)}\n" for remark in (*result.contrasts, *result.warnings))
+    out.write("table.md", (table + remarks).encode())
+
+    rows_by_task = defaultdict(list)
+    for row in result.rows:
+        rows_by_task[row.task].append(row)
+    page = render("compare.html", result=result, rows_by_task=rows_by_task, trials=trials, grids=_grids(trials))
+    out.write("index.html", page)
+
+
+def _grids(trials: list[Trial]) -> dict[str, dict[str, _Grid]]:
+    """Return the grids by task, then by policy. Rows of counts have none."""
+    grids: dict[str, dict[str, _Grid]] = defaultdict(dict)
     for number, trial in enumerate(trials):
         if trial.layout:
-            cells[trial.task][trial.policy][trial.layout, trial.seed] = number
-    return {
-        task: {
-            policy: {"cells": one, "layouts": ordered({a for a, _ in one}), "seeds": ordered({b for _, b in one})}
-            for policy, one in policies.items()
-        }
-        for task, policies in cells.items()
-    }
+            grid = grids[trial.task].setdefault(trial.policy, _Grid({}))
+            grid.trial_numbers[trial.layout, trial.seed] = number
+    return grids
+
+
+def _in_number_order(names: Iterable[str]) -> list[str]:
+    """Shorter names come first, so that 9 is before 10."""
+    return sorted(set(names), key=lambda name: (len(name), name))
 
 
 def _csv(rows: list[Row]) -> bytes:
-    def inert(value: object) -> object:
-        """A spreadsheet would run text that starts like a formula."""
-        return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-
     file = io.StringIO()
-    csv.writer(file).writerows([[field.name for field in fields(Row)], *(map(inert, astuple(row)) for row in rows)])
+    writer = csv.writer(file)
+    writer.writerow(field.name for field in fields(Row))
+    writer.writerows(map(_never_a_formula, astuple(row)) for row in rows)
     return file.getvalue().encode()
+
+
+def _never_a_formula(value: object) -> object:
+    if isinstance(value, str) and value.startswith(FORMULA_PREFIXES):
+        return f"'{value}"
+    return value

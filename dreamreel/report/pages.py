@@ -10,10 +10,12 @@ from reelkit.serialization import to_json
 
 
 def plain(value: object) -> Any:
+    """Return a value as the lists, dicts and numbers that a page's script can be given."""
     return json.loads(to_json(value))
 
 
 def render(template: str, **values: object) -> bytes:
-    pages = Environment(loader=PackageLoader("dreamreel.report"), autoescape=True, undefined=StrictUndefined)
-    pages.filters |= {"duration": duration, "plain": plain}
-    return pages.get_template(template).render(values).encode()
+    """Return the HTML of a file in dreamreel/report/templates, filled with `values`."""
+    environment = Environment(loader=PackageLoader("dreamreel.report"), autoescape=True, undefined=StrictUndefined)
+    environment.filters |= {"duration": duration, "plain": plain}
+    return environment.get_template(template).render(values).encode()

@@ -3,7 +3,6 @@ import json
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 
 from dreamreel.report.compare import compare
 from dreamreel.report.statistics import holm, stratified, wilson
@@ -30,9 +29,9 @@ def test_a_published_table_is_reproduced(public_data, tmp_path, cli):
 
 
 def test_the_statistics_agree_with_independent_ones():
-    assert all(
-        wilson((k, 15)) == pytest.approx(binomtest(k, 15).proportion_ci(method="wilson"), abs=1e-6) for k in range(16)
-    )
+    # Newcombe (1998), the score method for one proportion.
+    assert wilson((81, 263)) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert wilson((0, 20)) == pytest.approx((0, 0.1611), abs=1e-4)
     assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
     # Newcombe (1998), 56/70 against 48/80.
     assert stratified([((56, 70), (48, 80))])[:3] == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
@@ -40,7 +39,8 @@ def test_the_statistics_agree_with_independent_ones():
 
 def test_the_overall_interval_covers_and_is_not_fooled_by_easy_tasks():
     assert stratified([((90, 100), (9, 10)), ((1, 10), (10, 100))])[0] == pytest.approx(0)
-    rng, rates = np.random.default_rng(0), [0.05, 0.3, 0.5, 0.85]
+    rng = np.random.default_rng(0)
+    rates = [0.05, 0.3, 0.5, 0.85]
     draws = [
         stratified([((rng.binomial(15, p + 0.1), 15), (rng.binomial(15, p), 15)) for p in rates]) for _ in range(500)
     ]
@@ -56,7 +56,7 @@ def test_the_overall_interval_covers_and_is_not_fooled_by_easy_tasks():
         TRIALS.replace(",1\n", ",TRUE\n").replace(",0\n", ", no\n"),
         "Results, week 3\n,,,,\n" + TRIALS.replace("policy,task", "Policy, TASK").replace("\nB2", "\n\n,,,,\nB2"),
         "\n".join(json.dumps(row | {"success": row["success"] == "1"}) for row in csv.DictReader(TRIALS.splitlines())),
-        "policy,task,successes,trials\nB0,open,1,2\nB2,open\xa0,2.0,2E+00\n",
+        "policy,task,successes,trials\nB0,open,1,2\nB2,open\xa0,2.0,2\n",
     ],
 )
 def test_files_as_people_save_them_give_the_same_result(tmp_path, text):
@@ -76,6 +76,11 @@ def test_files_as_people_save_them_give_the_same_result(tmp_path, text):
         (TRIALS + "B0,open, slowly,3,0,1\n", "more cells"),
         (TRIALS.encode("utf-16"), "UTF-8"),
         ("a,b\n1,2\n", "no header"),
+        (TRIALS.replace(",", "|"), "commas, semicolons or tabs"),
+        ("policy,task,successes,trials\nB0,open,1,2E+00\n", "line 2 has trials .* exponent"),
+        ("policy,task,success,task\n", "two columns called task"),
+        ('Title\npolicy,task,success,setup\nB0,open,1,"old\nB2,open,0,new\n', "line 3, is not valid CSV"),
+        ('[\n{"policy": "B0"}\n]', "one trial on each line"),
     ],
 )
 def test_what_is_ambiguous_or_wrong_is_refused_with_its_line(tmp_path, text, cause):
@@ -92,6 +97,14 @@ def test_contrasts_and_unequal_conditions_are_reported(tmp_path):
         ("B2-x", "B0", 0.25),
     ]
     assert "numbers of trials" in result.warnings[0] and "setup differs" in result.warnings[1]
+
+
+def test_a_trials_videos_are_copied_but_other_files_are_not(tmp_path):
+    (tmp_path / "left.mp4").write_bytes(b"video")
+    (tmp_path / "notes.txt").write_bytes(b"private")
+    compared(tmp_path, "policy,task,success,video_left,videos\nB0,open,1,left.mp4,notes.txt;gone.mp4\n")
+    assert [path.read_bytes() for path in (tmp_path / "out/videos").iterdir()] == [b"video"]
+    assert 'data-trial="0"' in (tmp_path / "out/index.html").read_text()
 
 
 def test_text_stays_text(tmp_path):

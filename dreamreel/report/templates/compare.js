@@ -1,18 +1,41 @@
-for (const cell of document.querySelectorAll(".cell")) cell.onclick = () => showTrial(trials[cell.dataset.trial]);
+for (const cell of document.querySelectorAll(".cell")) {
+  cell.onclick = () => showTrial(trials[cell.dataset.trial]);
+}
 
 function showTrial(trial) {
-  const cameras = Object.entries(trial.videos);
-  const players = cameras.filter(([, source]) => source).map(([name, source]) => player(source, name, { autoplay: "" }));
-  const missing = cameras.filter(([, source]) => !source).map(([name]) => make("div", { class: "panel faint" }, `${name}: the video is missing`));
-  const [first, ...others] = players.map(one => one.video);
-  for (const other of others) {
-    other.controls = false;
-    first.addEventListener("play", () => other.play().catch(() => {}));
-    first.addEventListener("pause", () => first.ended || other.pause());
-    first.addEventListener("seeked", () => other.currentTime = first.currentTime);
+  const outcome = trial.successes
+    ? make("span", { class: "ok" }, "success")
+    : make("span", { class: "failed" }, "failure");
+  const heading = make("p", {}, outcome, ` · layout ${trial.layout} · seed ${trial.seed}`);
+  const notes = ["instruction", "criterion", "setup"]
+    .filter(column => trial[column])
+    .map(column => make("p", { class: "faint" }, `${column}: ${trial[column]}`));
+  show(`${trial.policy}: ${trial.task}`, heading, notes, cameraGrid(trial.videos));
+}
+
+function cameraGrid(sourcesByCamera) {
+  const cameras = Object.entries(sourcesByCamera);
+  if (!cameras.length) return "No video was given for this trial.";
+  const players = cameras
+    .filter(([, source]) => source)
+    .map(([name, source]) => player(source, name, { autoplay: "" }));
+  const missing = cameras
+    .filter(([, source]) => !source)
+    .map(([name]) => make("div", { class: "panel faint" }, `${name}: the video is missing`));
+  playTogether(players.map(({ video }) => video));
+  return make("div", { class: "grid", style: "--least: 280px" }, players.map(({ figure }) => figure), missing);
+}
+
+// Only the first video has controls, and the others follow it.
+function playTogether([leader, ...followers]) {
+  for (const follower of followers) {
+    follower.controls = false;
+    leader.addEventListener("play", () => follower.play().catch(() => {}));
+    leader.addEventListener("pause", () => {
+      if (!leader.ended) follower.pause();
+    });
+    leader.addEventListener("seeked", () => {
+      follower.currentTime = leader.currentTime;
+    });
   }
-  show(`${trial.policy}: ${trial.task}`,
-    make("p", {}, make("span", { class: trial.successes ? "ok" : "failed" }, trial.successes ? "success" : "failure"), ` · layout ${trial.layout} · seed ${trial.seed}`),
-    ["instruction", "criterion", "setup"].map(key => trial[key] ? make("p", { class: "faint" }, `${key}: ${trial[key]}`) : null),
-    cameras.length ? make("div", { class: "grid", style: "--least: 280px" }, players.map(one => one.figure), missing) : "No video was given for this trial.");
 }
