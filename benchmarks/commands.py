@@ -27,8 +27,8 @@ from reelkit.video.images import resize
 
 SIZE, FRAMES = 256, 300
 MODELS = {  # on `few`
-    "finetune": "finetune finetune dataset=few out=world steps=20 batch=16",
-    "idm train": "idm train idm_heldout dataset=few model=world out=idm steps=20",
+    "finetune": "finetune dataset=few out=world steps=20 batch=16",
+    "idm train": "idm train dataset=few model=world out=idm steps=20",
     "idm eval": "idm eval idm few",
     "idm label": "idm label idm few --out labelled",
     "plan": "plan full dataset=few model=world idm=idm",

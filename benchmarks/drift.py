@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.runs import exported, seams, success
 from dreamreel import sandbox
-from gen.gates import measure_chunk
+from gen.gates import ChunkVideo, measure_chunk
 from gen.load import load_model
 from reelkit.lerobot.reader import open_dataset
 from reelkit.text import text_table
@@ -33,8 +33,8 @@ class BestOfTwo:
 
     def generate(self, context, prompt, seed):
         def badness(frames):
-            measures = measure_chunk(frames, context, self.tiling).measures
-            return sum(value for name, value in measures.items() if name.startswith(("jump", "blur")))
+            metrics = measure_chunk(ChunkVideo(self.tiling.tiles(frames), self.tiling.tiles(context)))
+            return sum(value for name, value in metrics.items() if name.startswith(("jump", "blur")))
 
         return min((self.model.generate(context, prompt, seed + n) for n in range(2)), key=badness)
 

@@ -1,4 +1,4 @@
-"""How often a real episode that the milestones have not seen counts as finished: at its true end, and before it.
+"""How often a real episode that the progress estimator has not seen counts as finished: at its true end, and before it.
 
 Each episode is judged as a rollout is when its chunks run out. For "ends in motion", every episode, seen or not, is cut
 a quarter before the end of its movement. Choose settings with --tuning, never without.
@@ -6,14 +6,17 @@ a quarter before the end of its movement. Choose settings with --tuning, never w
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 
 from benchmarks import PUBLIC_DATA
 from benchmarks.replays import layouts, rate
 from dreamreel import sandbox
-from dreamreel.run.rollout import MIN_SHARE_OF_SHORTEST
-from gen.stopping import HALFWAY, ProgressEstimator, collect_milestones, looks_finished
+from gen.progress import HALFWAY, ProgressEstimator, reference_frames
+from gen.stopping import StopRule
 from gen.tiling import Tiling, arrange
 from reelkit.episode import Episode
 from reelkit.lerobot.reader import Dataset, open_dataset
@@ -37,15 +40,26 @@ def in_motion(episode: Episode) -> Episode:
 
 def verdicts(seen: Sequence[Episode], unseen: Sequence[Episode], tiling: Tiling, chunk: int) -> Iterator[list[bool]]:
     """For each unseen episode, whether it counts as finished after each of SHARES."""
-    milestones = ProgressEstimator(collect_milestones(seen, tiling))
+    estimator = ProgressEstimator(reference_frames(seen, tiling))
+
+    def measured(episode: Episode, first: int, last: int) -> SimpleNamespace:
+        frame = tiling.tiles(tiling.join(episode.views([last])))
+        progress = partial(estimator.progress, episode.task, frame)
+        return SimpleNamespace(motion=[0.0] * (last - first), progress=progress(), late_progress=progress(HALFWAY))
 
     def is_finished(episode: Episode, share: float) -> bool:
+        lengths = [len(one) for one in seen if one.task == episode.task]
+        rule = StopRule(
+            start_step=0,
+            steps_per_frame=1,
+            shortest_steps=min(lengths),
+            longest_steps=max(lengths),
+            is_known_task=True,
+            rest=None,
+        )
         last = round(share * (len(episode) - 1))
-        shortest = min(len(one) for one in seen if one.task == episode.task)
-        ends = [tiling.tiles(tiling.join(episode.views([end]))) for end in [*range(chunk, last, chunk), last]]
-        along = [milestones.progress(episode.task, frame) for frame in ends]
-        looks_over = looks_finished(along, milestones.progress(episode.task, ends[-1], since=HALFWAY))
-        return looks_over and last >= MIN_SHARE_OF_SHORTEST * shortest
+        seams = [*range(0, last, chunk), last]
+        return bool(rule.is_finished([measured(episode, *ends) for ends in pairwise(seams)]))
 
     for episode in unseen:
         yield [is_finished(episode, share) for share in SHARES]

@@ -1,36 +1,27 @@
 """What sampler=fast costs in quality: the miniature with guidance on, against the full 35-step schedule."""
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed
 
 from benchmarks.replays import layouts, rate
-from dreamreel.locations import find_card, find_idm
+from dreamreel.config import RunConfig
+from dreamreel.locations import find_card
+from dreamreel.run.local import LocalRun
 from dreamreel.sandbox.replay import succeeds
-from gen.chain import next_chunk
-from gen.load import load_model
-from reelkit.hashing import seed_from
-from reelkit.lerobot.reader import open_dataset
+from gen.card import CARD
 from reelkit.text import text_table
 
 
 def outcomes(location, numbers, sampler, guidance):
-    import torch
-
-    from idm.model import Idm
-
-    dataset, card = open_dataset(location), replace(find_card("sandbox"), steps=35, guidance=guidance)
-    model, idm = load_model(card, sampler, [], "cpu"), Idm.load(find_idm("sandbox")[0], torch.device("cpu"))
-    results = []
-    for number in numbers:
-        episode = dataset.episodes[number]
-        frames = [card.tiling.join(episode.views([0]))]
-        for chunk in range(5):
-            frames.append(next_chunk(model, frames[-1][-1:], episode.task, seed_from(number, chunk), 1).frames)
-        labels = idm.label([card.tiling.tiles(np.concatenate(frames))], episode.state[0])
-        results.append(succeeds(labels.action, episode.origin))
-    return results
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, CARD).write_bytes(replace(find_card("sandbox"), steps=35, guidance=guidance).to_yaml())
+        local = LocalRun(RunConfig(dataset=location, model=folder, sampler=sampler, chunks=5, gates=False))
+        episodes = (local.rollout(number, seed=number) for number in numbers)
+        return [succeeds(episode.action, episode.origin) for episode in episodes]
 
 
 def main():

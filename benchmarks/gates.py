@@ -16,7 +16,7 @@ from dreamreel.run.driver import run
 from dreamreel.run.manifest import read_manifest
 from dreamreel.run.status import read_rollouts
 from dreamreel.training import finetune
-from gen.gates import measure_chunk
+from gen.gates import ChunkVideo, measure_chunk
 from gen.load import load_model
 from reelkit.gates import exceeded
 from reelkit.lerobot.writer import write_dataset
@@ -32,7 +32,7 @@ def flagged(real, model, most=50):
         write_dataset(Folder(f"{folder}/known"), real.template, real.episodes[:known])
         run(RunConfig(dataset=f"{folder}/known", model=model, out=f"{folder}/run", chunks=1, until="generate"))
         store = Folder(f"{folder}/run")
-        limits = read_rollouts(store, read_manifest(store))[0].limits
+        thresholds = read_rollouts(store, read_manifest(store))[0].thresholds
 
     card, rng, caught = fit_card(model, real), np.random.default_rng(0), defaultdict(list)
     model, tiling = load_model(card, "exact", [], "cpu"), card.tiling
@@ -41,7 +41,8 @@ def flagged(real, model, most=50):
         for start in range(rng.integers(16), int(0.75 * len(frames)) - card.frames, card.frames - 1):
             chunk, later = (model.reconstruct(frames[at : at + card.frames]) for at in (start, start + 10))
             for name, clip in ({"real clips rejected": chunk} | planted(chunk, later, card.height, rng)).items():
-                caught[name].append(bool(exceeded(measure_chunk(clip, frames[:1], tiling).measures, limits)))
+                metrics = measure_chunk(ChunkVideo(tiling.tiles(clip), tiling.tiles(frames[:1])))
+                caught[name].append(bool(exceeded(metrics, thresholds)))
     return caught
 
 

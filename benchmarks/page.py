@@ -13,7 +13,8 @@ from dreamreel.locations import find_dataset
 from dreamreel.run.driver import run
 from dreamreel.run.manifest import read_manifest
 from dreamreel.run.overview import write_report
-from dreamreel.run.status import REPORT, read_rollouts, summarise
+from dreamreel.run.status import REPORT, read_rollouts
+from dreamreel.run.summary import summarise
 from reelkit.storage.folder import Folder
 
 
@@ -27,10 +28,10 @@ def main():
         else:
             run(RunConfig(out=folder))
         store = Folder(folder)
-        request = read_manifest(store)
-        narrator, stories = read_rollouts(store, request)
-        stories = list(islice(cycle(stories), 1440))
-        write_report(store, request, narrator, stories, summarise(request, stories), find_dataset("sandbox"), None)
+        manifest = read_manifest(store)
+        rules, states = read_rollouts(store, manifest)
+        states = list(islice(cycle(states), 1440))
+        write_report(store, store, rules, states, summarise(manifest, states), find_dataset("sandbox"), None)
 
         quiet = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
         page, asked = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page(), []

@@ -105,9 +105,9 @@ def start_pictures(folder, count):
 
 
 def would_pass(store):
-    request = read_manifest(store)
-    gated = replace(request, config=replace(request.config, gates=True, retries=0))
-    return sum(story.outcome == "done" for story in read_rollouts(store, gated)[1])
+    manifest = read_manifest(store)
+    gated = replace(manifest, config=replace(manifest.config, gates=True, retries=0))
+    return sum(state.outcome == "done" for state in read_rollouts(store, gated)[1])
 
 
 def trials(arm, dataset, seed, steps, layouts, work, results):

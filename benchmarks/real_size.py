@@ -90,7 +90,7 @@ def main():
         model, idm, out = folder / "model", folder / "idm", folder / "run"
         adopting = "--base", folder / "base", "--steps-per-frame", 1, "--lora-alpha", LORA_RANK, "--out", model
         _, card_seconds, card_peak, _ = dreamreel("card", folder / "iter_2000.pt", "--dataset", dataset, *adopting)
-        dreamreel("idm", "train", "idm_heldout", f"dataset={dataset}", f"out={idm}", "steps=20")
+        dreamreel("idm", "train", f"dataset={dataset}", f"out={idm}", "steps=20")
         settings = f"dataset={dataset}", f"model={model}", f"idm={idm}", f"out={out}", f"device={device}"
         log, seconds, largest, together = dreamreel("run", "pilot", *settings, "workers=1", "gates=false", "force=true")
         result, exported = status(out), find_dataset(out)

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from gen.families.user import card_of_file
-from idm.source import IdmSource, find_idm_source
-
 from dreamreel import sandbox
 from dreamreel.config import PRESETS
 from dreamreel.exports import dataset_of_run
 from dreamreel.job_copy import is_in_job_copy
 from gen.card import CARD, FILES, Card, read_card
+from gen.families.user import card_of_file
+from idm.source import IdmSource, find_idm_source
 from reelkit.errors import InputError, choices
 from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.serialization import is_yaml

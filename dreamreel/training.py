@@ -15,11 +15,12 @@ from dreamreel.curate.selection import Reasons, select_real
 from dreamreel.locations import find_card, find_dataset, fit_card, open_out, require_even_sizes
 from gen.card import CARD, Card
 from gen.chain import reconstructed_chunks
+from gen.families import family_of
+from gen.family import Family, TuningSettings
 from gen.files import Files
 from gen.load import load_autoencoder, machine_checks
-from gen.memory import tuning_bytes
-from gen.sources import base_files, fingerprint, pinned
-from gen.tiling import arrange
+from gen.sources import fingerprint, pinned
+from gen.tuning import tuning_base
 from idm.card import idm_fingerprint
 from idm.split import split_episodes
 from reelkit.episode import Episode, Views
@@ -42,6 +43,9 @@ SCORED_IDM = "checkpoints/fingerprint.txt"  # of the IDM that training ended wit
 LESS_MEMORY = "lower `batch`, or use a larger GPU"
 SMALL_PATCH = 16  # pixels; the size of a view must divide by its backbone's patch
 DINO_PATCH = 14
+MIN_SMALL_SIZE = 32  # pixels; by default the small backbone takes the cameras' own size, within these limits
+MAX_SMALL_SIZE = 96
+DINO_SIZE = 224
 
 
 def train_idm(config: IdmConfig) -> "Scores":
@@ -50,14 +54,14 @@ def train_idm(config: IdmConfig) -> "Scores":
     split_episodes(dataset, config.seed)
     model = fit_card(config.model, dataset) if config.model else None
     size = _view_size(config, dataset)
-    checks = [base_files(model).require_access] if model else []
+    checks = family_of(model).autoencoder_checks(model) if model else []
     if config.backbone != "small":
         checks.append(partial(_require_backbone, config.backbone))
 
     from dreamreel.scoring import SCORES
 
     with _cluster(config):
-        on_gpus = use_gpus(config.device, is_cosmos=False)
+        on_gpus = use_gpus(config.device, needs_gpu=False)
         findings = check_machines(Needs(on_gpus, checks), out)
         card = model and pinned(model)
         claim(out, config, dataset, model, SCORES, model=card and fingerprint(card), size=size)
@@ -73,8 +77,8 @@ def train_idm(config: IdmConfig) -> "Scores":
 def _view_size(config: IdmConfig, dataset: Dataset) -> int:
     patch = SMALL_PATCH if config.backbone == "small" else DINO_PATCH
     smallest = min(camera.height for camera in dataset.schema.cameras)
-    usual = min(96, max(32, smallest // patch * patch)) if config.backbone == "small" else 224
-    size = config.size or usual
+    small_size = min(MAX_SMALL_SIZE, max(MIN_SMALL_SIZE, smallest // patch * patch))
+    size = config.size or (small_size if config.backbone == "small" else DINO_SIZE)
     if size % patch:
         raise InputError(f"size={size} must divide by {patch} for this backbone")
     return size
@@ -122,7 +126,7 @@ def _train_idm(config: IdmConfig, left_out: Reasons, model: Card | None, size: i
 
 
 def redraw_through(card: Card, dataset: Dataset, device: str) -> "Redraw":
-    """A function that passes an episode through the model's tiling and autoencoder, chunk by chunk."""
+    """Return a function that passes an episode through the model's tiling and autoencoder, chunk by chunk."""
     autoencode = load_autoencoder(card, device)
 
     def redraw(episode: Episode) -> Iterator[Views]:
@@ -139,71 +143,38 @@ def redraw_through(card: Card, dataset: Dataset, device: str) -> "Redraw":
 
 
 def finetune(config: FinetuneConfig) -> str:
-    """Returns the folder of the tuned model, which `model=` takes. The same call resumes."""
+    """Train a world model, and return its folder, which `model=` takes. The same call resumes."""
     dataset, out = _inputs(config)
-    base = None if config.base == "miniature" else _base_card(config, dataset)
+    family, base = tuning_base(config.base, find_card, dataset.schema, tight_tiles=config.tiles == "tight")
     with _cluster(config):
-        on_gpus = use_gpus(config.device, is_cosmos=base is not None, on_cpu="many minutes for each step")
-        findings = check_machines(_tuning_needs(base, on_gpus, config.batch or 1), out)
+        on_gpus = use_gpus(config.device, family.needs_gpu, "many minutes for each step")
+        checks = machine_checks(base, with_guardrail=False) if base else []
+        memory_bytes = partial(family.tuning_memory_bytes, base, "cuda" if on_gpus else "cpu", config.batch)
+        findings = check_machines(Needs(on_gpus, checks, memory_bytes), out)
         card = base and pinned(base)
         claim(out, config, dataset, base, CARD, base=card and fingerprint(card))
         if not out.exists(CARD):
             located = replace(config, dataset=dataset.location, out=out.location)
-            train = partial(_finetune, located, dict(dataset.left_out), card)
+            train = partial(_finetune, located, dict(dataset.left_out), family, card)
             launch(train, config.workers, on_gpus, findings, out)
     return out.location
 
 
-def _tuning_needs(base: Card | None, on_gpus: bool, batch: int) -> Needs:
-    if base is None:
-        return Needs(on_gpus)
-    checks = machine_checks(base, with_guardrail=False)
-    return Needs(on_gpus, checks, partial(tuning_bytes, base, "cuda" if on_gpus else "cpu", batch))
-
-
-def _base_card(config: FinetuneConfig, dataset: Dataset) -> Card:
-    card = find_card(config.base).at_tuning_size()
-    cameras = dataset.schema.cameras
-    if card.family not in ("predict2", "predict2.5") or card.adapter:
-        raise InputError(f"base={config.base} must be `miniature`, or a Predict2 or Predict2.5 card with no adapter")
-    if config.tiles == "tight":
-        height, width = (-(-max(getattr(c, side) for c in cameras) // 16) * 16 for side in ("height", "width"))
-        card = replace(card, tiles=arrange(cameras, "row"), height=height, width=width * len(cameras))
-    # The clips are consecutive frames, so one generated frame is one control step.
-    return replace(card.fitted(dataset.schema), steps_per_frame=1, fps=None, schema=dataset.schema)
-
-
-def _finetune(config: FinetuneConfig, left_out: Reasons, base: Card | None, device_name: str) -> None:
+def _finetune(config: FinetuneConfig, left_out: Reasons, family: Family, base: Card | None, device_name: str) -> None:
     from dreamreel.report.plots import loss_curves
-    from gen.lora import train_lora
-    from gen.miniature import train_miniature
     from reelkit.training.loop import rank
 
     dataset, out, device = _begin(config, left_out, device_name)
+    settings = TuningSettings(
+        steps=config.steps,
+        autoencoder_steps=config.codec_steps,
+        batch=config.batch,
+        lora_rank=config.rank,
+        lr=config.rate,
+        seed=config.seed,
+    )
     with enough_memory("this training", LESS_MEMORY):
-        if base:
-            losses = train_lora(
-                base,
-                dataset.episodes,
-                out,
-                steps=config.steps,
-                batch=config.batch or 1,
-                lora_rank=config.rank,
-                rate=config.rate,
-                seed=config.seed,
-                device=device,
-            )
-        else:
-            losses = train_miniature(
-                dataset.episodes,
-                dataset.schema,
-                out,
-                codec_steps=config.codec_steps or config.steps,
-                steps=config.steps,
-                batch=config.batch or 192,
-                seed=config.seed,
-                device=device,
-            )
+        losses = family.tune(base, dataset.episodes, dataset.schema, out, settings, device)
     if rank() == 0:
         out.write(LOSSES, loss_curves(losses))
 

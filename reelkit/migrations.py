@@ -149,6 +149,8 @@ _CARD_DEFAULTS: Plain = {
 
 def card_fingerprint_of_format_1(card: Plain) -> str | None:
     """None for a card with a setting that format 1 did not have."""
+    if "code" in card:  # a user's Python file
+        return None
     has_one_set_of_weights = (card["checkpoint"] or "").startswith("hf://nvidia/")
     takes_same_weights = card["ema"] or has_one_set_of_weights
     samples_alike = card["context_time"] == 1e-4 and card["schedule"] != "shift" and not card["dtype"]

@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from gen.families import family_of
-
 from dreamreel.run.plan import Plan
 from dreamreel.run.status import status
+from gen.families import family_of
 from reelkit.errors import InputError
 from reelkit.progress import duration
 

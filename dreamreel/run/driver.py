@@ -4,8 +4,6 @@ import time
 from contextlib import nullcontext
 from dataclasses import replace
 
-from gen.families import family_of
-
 from dreamreel.cluster.connect import capacity, connected, on_cluster
 from dreamreel.cluster.incidents import Incidents
 from dreamreel.cluster.pool import Pool
@@ -35,6 +33,7 @@ from dreamreel.run.runner import JobRunner
 from dreamreel.run.status import read_summary, state_of, write_summary
 from dreamreel.run.summary import Status, summarise
 from dreamreel.run.workers.generator import LoadModel
+from gen.families import family_of
 from gen.load import load_model
 from reelkit import migrations
 from reelkit.errors import InputError, WorkError

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from gen.families import family_of
-
 from dreamreel.cluster.preflight import use_gpus
 from dreamreel.config import RunConfig
 from dreamreel.run.calibration import calibrated_rules
@@ -21,6 +19,7 @@ from dreamreel.run.rollout import rollout
 from dreamreel.run.rollout_state import RolloutState
 from dreamreel.run.workers.factories import generator_factory, labeller_factory
 from dreamreel.run.workers.generator import LoadModel
+from gen.families import family_of
 from gen.guardrail import blocked_prompts
 from gen.load import load_model
 from reelkit.episode import Episode

@@ -6,8 +6,6 @@ from importlib.metadata import version
 from itertools import cycle
 
 import numpy as np
-from gen.families import family_of
-from idm.source import IdmSource
 
 import dreamreel
 from dreamreel.cluster.preflight import Needs
@@ -21,10 +19,12 @@ from dreamreel.run.identity import CHUNK_METRICS, LABEL_METRICS, code_id, inheri
 from dreamreel.run.manifest import MANIFEST, DamagedManifestError, RunManifest, manifest_key, read_manifest
 from gen import guardrail
 from gen.card import Card
+from gen.families import family_of
 from gen.gates import ChunkGate
 from gen.load import check_sampler, machine_checks
 from gen.sources import pinned
 from idm.gates import LabelGate
+from idm.source import IdmSource
 from reelkit.errors import InputError
 from reelkit.hashing import digest
 from reelkit.lerobot.labels import require_labels
@@ -62,8 +62,9 @@ class Plan:
 
     def is_model(self, stored_id: str) -> bool:
         """Return whether a run's stored fingerprint is that of this model."""
-        first_form = f"{self.card.family}-{card_fingerprint_of_format_1(asdict(self.stated_card))}"
-        return stored_id in (self.model_id, first_form)
+        if stored_id == self.model_id:
+            return True
+        return stored_id == f"{self.card.family}-{card_fingerprint_of_format_1(asdict(self.stated_card))}"
 
     @cached_property
     def chunks_id(self) -> str:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from idm.source import IdmSource
-
 from dreamreel.curate.batch import source_of
 from gen.card import MAX_STEPS_PER_FRAME, MIN_STEPS_PER_FRAME
+from idm.source import IdmSource
 from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import ACTION, STATE, DatasetSpec, dimension_names
@@ -48,7 +47,7 @@ def time_base(dataset: Dataset, label_fps: float, steps_per_frame: float | None)
 
 
 def true_rows(episodes: Sequence[Episode]) -> list[int]:
-    """Return how many of each episode's first rows are real. Where none is marked as synthetic, no row is known to be."""
+    """Return how many of each episode's first rows are real. If no episode is marked as synthetic, none is."""
     if not any(episode.origin.synthetic for episode in episodes):
         return [0] * len(episodes)
     return [e.origin.real_frames if e.origin.synthetic or e.origin.idm else len(e) for e in episodes]

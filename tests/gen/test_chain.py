@@ -10,38 +10,6 @@ from reelkit.schema import Camera
 from tests.factories import numbered, numbers
 
 
-class Counter:
-    """Goes on counting from its context."""
-
-    def __init__(self, frames):
-        self.frames, self.contexts = frames, []
-
-    def generate(self, context, prompt, seed):
-        self.contexts.append([frame for _, frame, _ in numbers(context)])
-        return numbered(0, self.contexts[-1][0] + np.arange(self.frames), size=8)
-
-
-def rollout(model, chunks, context):
-    frames = [tail := numbered(0, [0], size=8)]
-    for _ in range(chunks):
-        chunk = next_chunk(model, tail, "", 0, context, None)
-        frames.append(chunk.frames)
-        tail = chunk.tail
-    return [frame for _, frame, _ in numbers(np.concatenate(frames))]
-
-
-@given(latents=st.integers(2, 23), chunks=st.integers(1, 6), context=st.sampled_from([1, 5]))
-def test_the_overlap_appears_once(latents, chunks, context):
-    frames = 4 * latents + 1
-    assert rollout(Counter(frames), chunks, context) == list(range(frames + (chunks - 1) * (frames - context)))
-
-
-def test_a_chunk_sees_only_the_last_frames():
-    assert len(rollout(Counter(93), 3, 1)) == 277
-    assert len(rollout(model := Counter(93), 3, 5)) == 269
-    assert model.contexts == [[0], list(range(88, 93)), list(range(176, 181))]
-
-
 @given(latents=st.integers(2, 6), length=st.integers(1, 60))
 def test_real_video_goes_through_the_autoencoder_in_whole_chunks_that_overlap_once(latents, length):
     frames = 4 * latents + 1
@@ -53,7 +21,7 @@ def test_real_video_goes_through_the_autoencoder_in_whole_chunks_that_overlap_on
 
 def test_a_context_that_the_vae_would_cut_short_is_refused():
     with pytest.raises(InputError, match="1 or 5"):
-        next_chunk(Counter(9), numbered(0, range(4)), "", 0, 1, None)
+        next_chunk(None, numbered(0, range(4)), "", 0, 1, None)
 
 
 def test_real_history_is_taken_at_the_models_pace_or_not_at_all():

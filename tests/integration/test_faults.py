@@ -16,7 +16,7 @@ from ray.cluster_utils import Cluster
 
 from dreamreel.config import RunConfig
 from dreamreel.run.driver import run
-from dreamreel.run.resources import GENERATOR_SHARE
+from dreamreel.run.resources import GENERATOR_GPU_SHARE
 from dreamreel.run.status import status
 from gen.load import load_model
 from reelkit.errors import InputError, WorkError
@@ -102,7 +102,7 @@ def cluster(monkeypatch):
 
 def test_gpus_that_join_are_used_and_a_lost_machine_costs_only_its_jobs(real, tmp_path, undisturbed, cluster):
     def generators():
-        return round((ray.cluster_resources()["GPU"] - ray.available_resources().get("GPU", 0)) // GENERATOR_SHARE)
+        return round((ray.cluster_resources()["GPU"] - ray.available_resources().get("GPU", 0)) // GENERATOR_GPU_SHARE)
 
     def come_and_go():
         wait_for(lambda: (tmp_path / "run.json").exists())

@@ -72,7 +72,7 @@ def test_the_rate_leaves_out_a_pause_between_commands(small):
     shutil.rmtree(Path(small.out, "summaries"))
     records = sorted(Path(small.out).glob("rollouts/*/*.json"))
     for path, finished in zip(records, [1, 2, 90_000, 90_001], strict=True):
-        edit_json(path, lambda record, finished=finished: record.update(finished=finished))
+        edit_json(path, lambda record, finished=finished: record.update(stored_at=finished))
     assert status(small.out).chunks_per_hour == 3600
 
 

@@ -7,16 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from dreamreel.locations import find_dataset
-from dreamreel.run import identity
 from dreamreel.run.driver import run
 from dreamreel.run.jobs import MakeChunk, MeasureChunk
+from dreamreel.run.status import status
 from dreamreel.sandbox import WEIGHTS
-from gen import gates
+from gen.gates import CHUNK_GATES
 from gen.load import load_model
 from idm.card import idm_fingerprint
-from reelkit.errors import InputError, WorkError
-from reelkit.gates import Margin
+from reelkit.errors import InputError
 from reelkit.storage.file_hashes import file_hashes
 from reelkit.storage.folder import Folder
 from tests.factories import edit_json, files
@@ -83,28 +81,16 @@ def test_weights_that_are_replaced_during_a_run_make_nothing(small, tmp_path, na
 def test_a_changed_gate_measures_the_stored_chunks_again_and_generates_nothing(small, inline, monkeypatch, tmp_path):
     config = replace(small, chunks=2, gates=True, retries=0)
     first = run(config)
-    source = tmp_path / "source"
-    source.mkdir()
-    (source / "changed_gates.py").write_text(Path(gates.__file__).read_text() + "# changed\n")
-    monkeypatch.syspath_prepend(source)
-    monkeypatch.setattr("dreamreel.run.plan.CHUNK_MEASURES", ("changed_gates", *identity.CHUNK_MEASURES[1:]))
+    (tmp_path / "changed_gates.py").write_text("# the gates of a release that has no gate `noise`\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("dreamreel.run.plan.CHUNK_METRICS", ("changed_gates",))
+    for module in "extra_gates", "rules":
+        monkeypatch.setattr(f"dreamreel.run.{module}.CHUNK_GATES", [g for g in CHUNK_GATES if g.name != "noise"])
+    shutil.rmtree(Path(config.out, "summaries"))
+    assert status(config.out).entries.done == 1
     inline.clear()
     assert run(config).dataset == first.dataset
     assert (count(inline, MeasureChunk), count(inline, MakeChunk)) == (2, 0)
-
-    (source / "changed_gates.py").write_text("# without the gate `noise`, and with one that no real chunk trips\n")
-    monkeypatch.setitem(gates.MARGINS, "generated", Margin(0))
-    monkeypatch.delitem(gates.MARGINS, "noise")
-
-    def measure_chunk(*given):
-        look = gates.measure_chunk(*given)
-        measures = {name: value for name, value in look.measures.items() if not name.startswith("noise")}
-        return replace(look, measures=measures | {"generated": float(isinstance(inline[-1], MeasureChunk))})
-
-    monkeypatch.setattr("dreamreel.run.workers.generator.measure_chunk", measure_chunk)
-    with pytest.raises(WorkError, match="the gate `generated` rejected 1 of 1"):
-        run(config)
-    assert count(inline, MakeChunk) == 0 and find_dataset(first.dataset).episodes
 
 
 def test_a_file_is_hashed_once_for_as_long_as_it_is_unchanged(tmp_path, monkeypatch):

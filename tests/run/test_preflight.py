@@ -11,7 +11,7 @@ from dreamreel.cluster.places import Machine, Place
 from dreamreel.cluster.preflight import Needs, check_machines
 from dreamreel.locations import find_card
 from dreamreel.run.plan import make_plan
-from dreamreel.run.resources import run_roles
+from dreamreel.run.resources import run_specs
 from dreamreel.sandbox import WEIGHTS
 from gen.load import load_model
 from reelkit import hardware
@@ -64,7 +64,7 @@ def test_cosmos_is_refused_on_a_cpu_unless_it_is_asked_for(
 ):
     monkeypatch.setattr("dreamreel.cluster.connect.local_gpu_ids", list)
     code, _, message = cli(*command, f"dataset={real}", f"out={tmp_path}", f"{key}={cosmos}")
-    assert code == 2 and "Cosmos needs a GPU" in message and "device=cpu" in message
+    assert code == 2 and "needs a GPU" in message and "device=cpu" in message
 
 
 def test_training_says_which_device_it_uses(real, tmp_path, cli):
@@ -105,7 +105,7 @@ def test_a_gpu_that_is_too_small_is_left_out_and_the_other_works(tmp_path, gpus)
 def test_labellers_share_a_gpu_only_if_its_mode_allows_it(config, gpus, is_exclusive):
     needs = Needs(True, probe_gpu=lambda _: Gpu("card", 80 * GB, is_exclusive))
     findings = preflight.check_machine(Machine(Place("id", "host"), 2, 2), needs)
-    roles = {role.name: role for role in run_roles(make_plan(config), True, findings, [], load_model)}
+    roles = {role.name: role for role in run_specs(make_plan(config), True, findings, [], load_model)}
     assert (roles["labeller"].gpus == 0) == is_exclusive
 
 

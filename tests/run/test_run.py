@@ -62,7 +62,7 @@ def test_more_chunks_and_entries_extend_a_run_and_a_new_idm_only_relabels(config
     longer = run(replace(config, chunks=5, entries=3))
     assert chunks(inline) == 2 * 2 + 5 and replay(find_dataset(longer.dataset)).successes >= 2
 
-    other = shutil.copytree(find_idm("sandbox")[0].location, tmp_path / "idm")
+    other = shutil.copytree(find_idm("sandbox").location, tmp_path / "idm")
     weights = bytearray((other / "idm.safetensors").read_bytes())
     weights[-2] ^= 1
     (other / "idm.safetensors").write_bytes(weights)

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from dreamreel.cluster.actor import ActorSpec
 from dreamreel.cluster.preflight import Needs
-from dreamreel.run.resources import run_roles
+from dreamreel.run.resources import run_specs
 from reelkit.hardware import GB, Gpu
 
 
@@ -17,8 +17,8 @@ def _probe(gpu_id: str) -> Gpu:
     return Gpu("simulated GPU", int(80 * GB))
 
 
-def _roles_on_cpus(*arguments: Any) -> list[ActorSpec]:
-    return [replace(role, make=lambda _, make=role.make: make("cpu")) for role in run_roles(*arguments)]
+def _specs_on_cpus(*arguments: Any) -> list[ActorSpec]:
+    return [replace(spec, make=lambda _, make=spec.make: make("cpu")) for spec in run_specs(*arguments)]
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def simulated_gpus(local: int = 0) -> Iterator[None]:
     """A private Ray gets `local` GPUs. A cluster has those that its machines were started with."""
     ids = [str(number) for number in range(local)]
     with (
-        patch("dreamreel.run.driver.run_roles", _roles_on_cpus),
+        patch("dreamreel.run.driver.run_specs", _specs_on_cpus),
         patch("dreamreel.run.plan.Needs", partial(Needs, probe_gpu=_probe)),
         patch("dreamreel.cluster.preflight.HOST_BYTES_PER_GPU", 0),
         patch("dreamreel.cluster.connect.local_gpu_ids", lambda: ids),

@@ -64,7 +64,7 @@ class SimulatedRay:
     def call(self, actor, method, arguments):
         if method == "place":
             return Call(actor, lambda: actor.where, math.inf)
-        job = arguments[0] if method == "do" else None
+        job = arguments[0] if method == "run_job" else None
         actor.busy_until = max(self.now, actor.busy_until) + self.seconds(job)
 
         def function():

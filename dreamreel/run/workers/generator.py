@@ -9,7 +9,6 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
-from gen.families import family_of
 
 from dreamreel.run.extra_gates import chunk_gates
 from dreamreel.run.identity import model_id
@@ -19,6 +18,7 @@ from dreamreel.run.records import CalibrationMedia, CalibrationRecord, ChunkMedi
 from dreamreel.run.workers.base import RecordingWorker
 from gen.card import Card
 from gen.chain import next_chunk, reconstructed_chunks
+from gen.families import family_of
 from gen.gates import ChunkVideo, measure_chunk
 from gen.guardrail import Guardrail
 from gen.load import enough_memory

@@ -8,7 +8,6 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
-from idm.source import IdmSource
 
 from dreamreel.curate.retime import retime
 from dreamreel.run.extra_gates import label_gates
@@ -19,6 +18,7 @@ from dreamreel.run.workers.base import RecordingWorker
 from gen.tiling import Tiling
 from idm.gates import RealStatistics, measure_labels
 from idm.protocol import Labels
+from idm.source import IdmSource
 from reelkit.episode import Frames, Views, in_parts
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import DatasetSpec

@@ -1,4 +1,4 @@
-"""One worker's trouble costs one worker. The real pool and dispatch, on a simulated cluster."""
+"""One worker's trouble costs one worker. The real pool and scheduler, on a simulated cluster."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -9,8 +9,7 @@ import torch
 from dreamreel.cluster.actor import ActorSpec
 from dreamreel.cluster.incidents import Incidents
 from dreamreel.cluster.pool import Pool
-from dreamreel.cluster.scheduler import dispatch
-from dreamreel.run.records import Record, RecordIndex
+from dreamreel.cluster.scheduler import schedule
 from reelkit.errors import InputError, WorkError
 from reelkit.storage.folder import Folder
 from reelkit.storage.store import StoreError
@@ -29,19 +28,13 @@ FAULTS = {
 
 @dataclass(frozen=True)
 class Chunk:
-    slot: str
+    key: str
     entry: int
 
 
 @dataclass(frozen=True)
 class Quick(Chunk):
     pass
-
-
-class Memory(dict):
-    """As much of a store as records need."""
-
-    create = dict.setdefault
 
 
 @dataclass
@@ -69,33 +62,35 @@ def simulate(monkeypatch, tmp_path):
     ):
         """Each function returns the fault that happens, if any."""
         cluster = SimulatedRay(monkeypatch, gpus, cpus=3, seconds=seconds)
-        records, starts = Memory(), Counter()
+        done, starts = set(), Counter()
 
         class Worker:
-            store = records
-
             def __init__(self, device):
                 starts[str(cluster.current.where)] += 1
                 if fault := at_start(cluster):
                     raise fault.with_traceback(None)
 
-            def do(self, job):
+            def run(self, job, key):
                 if fault := in_job(cluster, job):
                     raise fault.with_traceback(None)
-                return Record()
 
         def next_job(entry):
             jobs = [(Chunk if n else first_kind)(f"{entry}-{n}", entry) for n in range(chunks)]
-            return next((job for job in jobs if not ledger.get(job.slot)), None)
+            return next(((job, job.key) for job in jobs if job.key not in done), None)
+
+        def on_result(entry, result):
+            if not result.failure:
+                done.add(result.key)
+            return result.failure.cause if result.is_final else None
 
         store = Folder(tmp_path / str(len(list(tmp_path.iterdir()))))
-        ledger, incidents = RecordIndex(store), Incidents(store)
+        incidents = Incidents(store)
         asks = {"gpus": 0.6} if sum(gpus) else {"cpus": 1}
         with Pool(incidents, deadline) as pool:
             pool.add(
                 [ActorSpec("generator", Worker, (Chunk, Quick), lambda has: workers or has.gpus or has.cpus, **asks)]
             )
-            ended = list(filter(None, dispatch(range(entries), next_job, None, pool, ledger)))
+            ended = list(filter(None, schedule(range(entries), next_job, on_result, pool)))
         assert sorted(one.item for one in ended) == list(range(entries))
         failed = {one.item: one.error for one in ended if one.error}
         tracebacks = [incidents.errors.read(key).decode() for key in incidents.errors.sizes()]
