@@ -58,7 +58,7 @@ def test_rollouts_and_the_gates_limits_come_only_from_the_chosen_episodes(small,
     with_splits(own, train="0:2", test="2:4")
     made = find_dataset(run(replace(small, entries=4, gates=True, tolerance=100, **choice)).dataset)
     assert {episode.origin.episode for episode in made.episodes} == used
-    assert {int(job.slot.rpartition("-")[2]) for job in inline if isinstance(job, CalibrateGates)} == used
+    assert {int(job.id.rpartition("-")[2]) for job in inline if isinstance(job, CalibrateGates)} == used
 
 
 def test_in_a_mix_only_real_episodes_are_started_from_and_they_keep_their_true_labels(config, tmp_path):
