@@ -30,20 +30,23 @@ class Robot:
     def __init__(self, real, arm, gripper, tremor):
         self.real = real
         names = names_of(real.schema.action)
-        self.arm = [d for d, name in enumerate(names) if name.startswith(arm)]
-        self.gripper = [d for d, name in enumerate(names) if name.startswith(gripper)]
-        self.tremor = [d for d, name in enumerate(names) if name.startswith(tremor)]
+        self.arm = [dim for dim, name in enumerate(names) if name.startswith(arm)]
+        self.gripper = [dim for dim, name in enumerate(names) if name.startswith(gripper)]
+        self.tremor = [dim for dim, name in enumerate(names) if name.startswith(tremor)]
 
 
 def part_of(dataset, positions):
     """Return those episodes as a dataset of their own."""
     return replace(
-        dataset, episodes=[dataset.episodes[p] for p in positions], numbers=[dataset.numbers[p] for p in positions]
+        dataset,
+        episodes=[dataset.episodes[position] for position in positions],
+        numbers=[dataset.numbers[position] for position in positions],
     )
 
 
 def robots(tuning):
-    episodes = sandbox.recorded(*((60, sandbox.TUNING_LAYOUTS) if tuning else (100, sandbox.TEST_LAYOUTS)))
+    """Return the robots to test on, by name."""
+    episodes = sandbox.recorded(60, sandbox.TUNING_LAYOUTS) if tuning else sandbox.recorded(100, sandbox.TEST_LAYOUTS)
     g1 = open_dataset(PUBLIC_DATA / "g1-real-v21-small")
     right_arm = "kRightShoulder", "kRightElbow", "kRightWrist"
     return {
@@ -53,6 +56,7 @@ def robots(tuning):
 
 
 def continuations(real, count, rng):
+    """Return the ends of `count` real episodes from random start frames, marked as synthetic and without video."""
     order = rng.permutation(real.numbers)
     episodes = []
     for entry in range(count):
@@ -65,6 +69,7 @@ def continuations(real, count, rng):
 
 
 def with_action(episode, dimensions, change):
+    """Return the episode with `change` applied to these action dimensions."""
     action = episode.action.copy()
     action[:, dimensions] = change(action[:, dimensions])
     return replace(episode, action=action)
@@ -121,7 +126,7 @@ def main():
     for name, robot in robots(options.tuning).items():
         for count in ENTRIES:
             trials = [trial(robot, count, first_seed + seed) for seed in range(options.seeds)]
-            columns[f"{name}, {count}"] = {change: sum(one[change] for one in trials) for change in trials[0]}
+            columns[f"{name}, {count}"] = {change: sum(passed[change] for passed in trials) for change in trials[0]}
     rows = [(change, *(column[change] for column in columns.values())) for change in next(iter(columns.values()))]
     print(text_table((f"audits passed, of {options.seeds}", *columns), rows))
 

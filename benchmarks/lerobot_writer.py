@@ -9,14 +9,23 @@ import numpy as np
 from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-work, codec = Path(sys.argv[1]), sys.argv[2]
+START_FRAME = 61  # as in datasets.py, which cannot be imported here
+ROLLOUT_FRAMES = 93
+
+work = Path(sys.argv[1])
+codec = sys.argv[2]
 arrays = dict(np.load(work / "episodes.npz"))
 declared = json.loads((work / f"{codec}-real/meta/info.json").read_text())["features"]
 features = {key: {**declared[key], "shape": tuple(declared[key]["shape"])} for key in arrays}
 
 
+def cpu_seconds():
+    """Return the user and system time of this process and of its finished children."""
+    return sum(os.times()[:4])
+
+
 def seconds_to_write(name, episodes, **options):
-    started = sum(os.times()[:4])
+    started = cpu_seconds()
     encoder = RGBEncoderConfig(vcodec={"av1": "libsvtav1", "h264": "h264"}[codec])
     dataset = LeRobotDataset.create(
         "lab/x", 20, features, root=work / f"{codec}-{name}", rgb_encoder=encoder, **options
@@ -26,7 +35,7 @@ def seconds_to_write(name, episodes, **options):
             dataset.add_frame(frame | {"task": "task"})
         dataset.save_episode()
     dataset.finalize()
-    return sum(os.times()[:4]) - started
+    return cpu_seconds() - started
 
 
 def from_memory():
@@ -38,7 +47,10 @@ def stitched():
     real, rollouts = (LeRobotDataset("lab/x", root=work / f"{codec}-{name}") for name in ("real", "rollouts"))
     count, length = arrays["action"].shape[:2]
     for n in range(count):
-        rows = [*(real[n * length + t] for t in range(61)), *(rollouts[n * 93 + t] for t in range(93))]
+        rows = [
+            *(real[n * length + t] for t in range(START_FRAME)),
+            *(rollouts[n * ROLLOUT_FRAMES + t] for t in range(ROLLOUT_FRAMES)),
+        ]
         yield (
             {
                 key: (row[key].permute(1, 2, 0) * 255).byte().numpy() if "images" in key else row[key].numpy()

@@ -9,24 +9,34 @@ from dreamreel.report.statistics import wilson
 from dreamreel.sandbox.replay import succeeds
 from reelkit.lerobot.reader import open_dataset
 
+TUNING_SCENES = 200
+TEST_SCENES = 500
+
 
 def layouts(description, more=lambda parser: None):
-    """The command line, and the real episodes that it asks for. Choose settings with --tuning, never without."""
+    """Return the command line's options, and the sandbox dataset that they ask for. `more(parser)` adds options.
+
+    Choose settings with --tuning, never without.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--tuning", action="store_true", help="200 tuning layouts in place of the 500 test layouts")
     parser.add_argument("--layouts", type=int, help="only the first few")
     more(parser)
     options = parser.parse_args()
-    count, seed = (200, sandbox.TUNING_LAYOUTS) if options.tuning else (500, sandbox.TEST_LAYOUTS)
+    count = TUNING_SCENES if options.tuning else TEST_SCENES
+    seed = sandbox.TUNING_LAYOUTS if options.tuning else sandbox.TEST_LAYOUTS
     options.layouts = options.layouts or count
     return options, open_dataset(sandbox.recorded(count, seed))
 
 
 def replayed(actions, episodes):
-    return Parallel(n_jobs=-1)(delayed(succeeds)(a, e.origin) for a, e in zip(actions, episodes, strict=True))
+    """Return whether each array of actions solves the task in the scene of its episode."""
+    pairs = zip(actions, episodes, strict=True)
+    return Parallel(n_jobs=-1)(delayed(succeeds)(labels, episode.origin) for labels, episode in pairs)
 
 
 def rate(outcomes):
+    """Return the share of successes as text, with its 95% Wilson interval."""
     if not len(outcomes):
         return "none"
     low, high = wilson((sum(outcomes), len(outcomes)))

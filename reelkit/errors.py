@@ -17,6 +17,6 @@ class HardwareError(WorkError):
 
 
 def choices(wrong: str, known: Collection[str]) -> str:
-    """The end of a message about a name that is not one of `known`."""
+    """Return the end of a message about a name that is not in `known`: the nearest name, or else all of them."""
     close = get_close_matches(wrong, list(known), n=1)
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"

@@ -17,10 +17,13 @@ Device = Literal["auto", "cpu", "cuda"]
 GB = 1e9
 PROBE_SECONDS = 240.0  # importing torch from a network file system can take minutes
 MIN_DRIVERS = {"12": 525, "13": 580}  # NVIDIA's driver, for each major version of CUDA
+_TORCH_DEVICE_ERRORS = "AcceleratorError", "OutOfMemoryError"  # by name, so that torch need not be imported
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU that has passed a test."""
+
     name: str
     total_bytes: int
     is_exclusive: bool = False  # in NVIDIA's exclusive-process mode, only one process can use it
@@ -54,7 +57,7 @@ def _cuda_advice(error: Exception) -> str:
 
 
 def run_python(code: str, **variables: str) -> str:
-    """Return the last line that some code prints in a new process, which takes its imports and its faults with it."""
+    """Run code in a new process with more environment variables, and return the last line that it prints."""
     try:
         ended = subprocess.run(
             [sys.executable, "-c", code], env=os.environ | variables, capture_output=True, timeout=PROBE_SECONDS
@@ -76,6 +79,7 @@ def probe_gpu(gpu_id: str) -> Gpu:
 
 
 def print_gpu() -> None:
+    """Print the result of `require_cuda` as one line of JSON. `probe_gpu` runs this in its new process."""
     try:
         print(json.dumps(vars(require_cuda())))
     except HardwareError as error:
@@ -90,7 +94,7 @@ def _is_exclusive(gpu_id: str) -> bool:
 
 
 def host_memory_bytes() -> int:
-    """The machine's memory, or the limit that a container or Slurm has set for this process if that is less."""
+    """Return the machine's memory, or the limit that a container or Slurm has set for this process if that is less."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     with suppress(OSError):
         group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":")[2])
@@ -101,11 +105,8 @@ def host_memory_bytes() -> int:
 
 
 def is_hardware_error(error: BaseException) -> bool:
-    """Whether a process should be given up after this error. After most CUDA errors, every later call fails too."""
-    if isinstance(error, HardwareError | MemoryError) or type(error).__name__ in (
-        "AcceleratorError",
-        "OutOfMemoryError",
-    ):
+    """Tell whether a process should be given up after this error. After most CUDA errors, every later call fails."""
+    if isinstance(error, HardwareError | MemoryError) or type(error).__name__ in _TORCH_DEVICE_ERRORS:
         return True
     return isinstance(error, RuntimeError) and str(error).startswith(("CUDA", "cuDNN", "HIP"))
 

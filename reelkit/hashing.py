@@ -6,7 +6,7 @@ from reelkit.serialization import to_json
 
 
 def digest(*parts: object) -> str:
-    """Sixteen hex digits that are the same on every machine and in every process."""
+    """Return a hash of bytes and JSON values, as sixteen hex digits that are the same on every machine."""
     total = hashlib.sha256()
     for part in parts:
         total.update(hashlib.sha256(part if isinstance(part, bytes) else to_json(part)).digest())
@@ -14,5 +14,5 @@ def digest(*parts: object) -> str:
 
 
 def seed_from(*parts: object) -> int:
-    """Under 2**52, so that it survives any JSON reader."""
+    """Return a random seed that depends only on `parts`. It is under 2**52, so any JSON reader keeps it exact."""
     return int(digest(*parts)[:13], 16)

@@ -8,15 +8,17 @@ from typing import TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+MAX_DEFAULT_THREADS = 8
 
 
 def cores() -> int:
+    """Return the number of CPU cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def prefetch_map(function: Callable[[A], B], items: Iterable[A], threads: int | None = None) -> Iterator[B]:
-    """Like `map`, in order, but working a few items ahead of the consumer."""
-    threads = threads or min(cores(), 8)
+    """Yield `function(item)` for each item, in order, while threads work up to `threads` items ahead."""
+    threads = threads or min(cores(), MAX_DEFAULT_THREADS)
     waiting: deque[Future[B]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:

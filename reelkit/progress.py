@@ -27,14 +27,17 @@ if not log.handlers:  # a program that has set this logger up keeps its own sett
 
 
 def duration(seconds: float) -> str:
+    """Return a time span in the unit that suits it, such as "45 s", "12 min" or "3.5 h"."""
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 @contextmanager
 def progress(what: str, total: int, already: int = 0) -> Iterator[Callable[[int, str], None]]:
-    """Yields `update(done, remark)`."""
+    """Show the progress of `total` items, of which `already` were done before. Yields `update(done, remark)`."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress, TextColumn
@@ -45,21 +48,25 @@ def progress(what: str, total: int, already: int = 0) -> Iterator[Callable[[int,
             yield lambda done, remark: bar.update(task, completed=done, remark=remark)
         return
 
-    started = spoke = time.monotonic()
+    started = last_logged = time.monotonic()
 
     def update(done: int, remark: str) -> None:
-        nonlocal spoke
+        nonlocal last_logged
         now = time.monotonic()
-        if now - spoke >= SECONDS_BETWEEN_LINES and done > already:
-            spoke = now
+        if now - last_logged >= SECONDS_BETWEEN_LINES and done > already:
+            last_logged = now
             left = (now - started) * (total - done) / (done - already)
-            log.info(f"{what}: {done}/{total}, about {duration(left)} left{', ' if remark else ''}{remark}")
+            line = f"{what}: {done}/{total}, about {duration(left)} left"
+            log.info(f"{line}, {remark}" if remark else line)
 
     yield update
 
 
 def track(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
-    with progress(what, len(items) if isinstance(items, Collection) else total or 0) as update:
+    """Yield the items while showing progress. Give `total` if they have no length."""
+    if isinstance(items, Collection):
+        total = len(items)
+    with progress(what, total or 0) as update:
         for done, item in enumerate(items, 1):
             yield item
             update(done, "")

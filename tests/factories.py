@@ -23,14 +23,14 @@ AWKWARD = ['say "hi" & <b>go</b>', "pick ${x} 서랍을 닫아라"]
 
 
 def numbered(episode, frames, camera=0, size=64):
-    """Sixteen blocks, black or white: 10 bits of frame, 5 of episode, 1 of camera."""
+    """Return frames that show their own numbers as sixteen blocks, black or white: 10 bits of frame, 5 of episode, 1 of camera."""
     codes = np.asarray(frames) + (episode << 10) + (camera << 15)
     bits = (codes[:, None] >> np.arange(16) & 1).reshape(-1, 4, 4, 1).astype(np.uint8) * 255
     return bits.repeat(size // 4, 1).repeat(size // 4, 2).repeat(3, 3)
 
 
 def numbers(frames):
-    """(episode, frame, camera) of each picture."""
+    """Return the (episode, frame, camera) that `numbered` drew into each frame."""
     block = frames.shape[1] // 4
     bits = frames[:, block // 2 :: block, block // 2 :: block, 1].reshape(len(frames), 16) > 127
     return [(code >> 10 & 31, code & 1023, code >> 15) for code in (bits << np.arange(16)).sum(axis=1).tolist()]
@@ -38,7 +38,8 @@ def numbers(frames):
 
 def episode(number, length, task="push", origin=None, first=0):
     """A point that wanders. Its actions are its steps, and a gripper that its third state follows."""
-    rng, t = np.random.default_rng(number), np.arange(first, first + length + 1)[:, None]
+    rng = np.random.default_rng(number)
+    t = np.arange(first, first + length + 1)[:, None]
     position = np.sin(t * rng.uniform(0.1, 0.2, 2) + rng.uniform(0, 6, 2))
     shut = t // 12 % 2
     state = np.hstack([position, 0.04 * (1 - shut) + 0.001 * position[:, :1], 0 * t])[:-1]
@@ -64,7 +65,7 @@ def dataset(folder, lengths=(9, 14, 7), version="v3.0", like=None):
 
 
 def continuations(toy, count=12, start=5):
-    """What a perfect world model and IDM would make."""
+    """Return the rollouts that a perfect world model and IDM would make."""
     return [episode(n, 60, AWKWARD[n % 2], origin_in(toy, n, start + n, n), first=start + n) for n in range(count)]
 
 
@@ -75,8 +76,8 @@ def failed(audit):
 def contents(location):
     """All that a reader gets, in a form that can be compared."""
     return [
-        (e.task, e.state.tolist(), e.action.tolist(), [numbers(frames) for frames in e.views().values()])
-        for e in open_dataset(location).episodes
+        (read.task, read.state.tolist(), read.action.tolist(), [numbers(frames) for frames in read.views().values()])
+        for read in open_dataset(location).episodes
     ]
 
 
@@ -104,13 +105,15 @@ def edit_rows(path, change):
 
 
 def failed_first_attempt(real, folder, starts=(0, 12, 20, 8)):
-    """Zero state, actions at a fifth, 16 fps, 93 frames; and the batch file that says where each clip began."""
-    source, clips, batch = open_dataset(real), [], []
-    for number, (one, start) in enumerate(zip(source.episodes, starts, strict=True)):
-        frames = np.minimum(start + np.arange(93), len(one) - 1)
-        videos = {key: Decoded(pictures) for key, pictures in one.views(frames.tolist()).items()}
-        clips.append(Episode(one.task, 0 * one.state[frames], one.action[frames] * [*[0.2] * 6, 1], videos))
-        names = {"input_video": f"{number}.png", "prompt": one.task, "output_video": f"{number}.mp4"}
+    """Write clips with zero state, actions at a fifth of their size, 16 fps and 93 frames, and their batch file."""
+    source = open_dataset(real)
+    clips = []
+    batch = []
+    for number, (demo, start) in enumerate(zip(source.episodes, starts, strict=True)):
+        frames = np.minimum(start + np.arange(93), len(demo) - 1)
+        videos = {key: Decoded(pictures) for key, pictures in demo.views(frames.tolist()).items()}
+        clips.append(Episode(demo.task, 0 * demo.state[frames], demo.action[frames] * [*[0.2] * 6, 1], videos))
+        names = {"input_video": f"{number}.png", "prompt": demo.task, "output_video": f"{number}.mp4"}
         batch.append({"heldout_ep_idx": number, "init_frame": start, "seed": number, **names})
     Path(f"{folder}.json").write_text(json.dumps(batch))
     return write(folder, clips, "v2.1", replace(source.template, fps=16)), Path(f"{folder}.json")

@@ -22,6 +22,8 @@ from reelkit.lerobot.reader import Dataset
 from reelkit.motion import ActionStateRegression
 from reelkit.schema import Schema, names_of, of_kind
 
+__all__ = ["Audit", "audit", "audit_episodes", "padded_share"]
+
 VECTORS = "state", "action"
 ALLOWED_GAIN = 0.85, 1.15  # an action's size, over what the state's motion calls for
 ALLOWED_PACE = 0.5, 2.0  # the speed of motion, over the real speed

@@ -46,12 +46,14 @@ def convert(
     dropped = {} if drop is None else _dropped(whole, drop)
     chosen = leave_out(whole, dropped | not_selected(whole, split or ALL_SPLITS, episodes, tasks))
     require_finite(chosen)
-    copies = linking_repeats(chosen.episodes, list(map(original_number, chosen.numbers, chosen.episodes)))
+    originals = [original_number(number, episode) for number, episode in chosen.numbered.items()]
+    copies = linking_repeats(chosen.episodes, originals)
     splits = renumber_splits(whole.splits, chosen.numbers)
     write_dataset(store, whole.template, track(copies, "converting"), format, whole.audit, splits)
     for fault in list(dict.fromkeys(whole.faults))[:MAX_LISTED_FAULTS]:
         log.info(f"in the original, {fault}")
-    if 0 < len(reserved := held_out(splits, range(len(copies)))) < len(copies):
+    reserved = held_out(splits, range(len(copies)))
+    if 0 < len(reserved) < len(copies):
         log.info(
             f"episodes {format_numbers(reserved)} of the copy are outside its train split, and lerobot-train ignores "
             "splits\n  for a training set, convert with --split train"

@@ -11,7 +11,7 @@ from reelkit.lerobot.splits import held_out
 
 
 def continues_an_episode(episode: Episode) -> bool:
-    """Tell whether it was generated from a frame of a real episode, and not from a start picture."""
+    """Tell whether an episode was generated from a frame of a real episode, and not from a start picture."""
     return episode.origin.synthetic and episode.origin.episode is not None
 
 
@@ -32,7 +32,11 @@ def held_out_ids(datasets: Sequence[Dataset]) -> set[str]:
 
 def require_known_sources(episodes: Mapping[int, Episode], location: str, reals: Sequence[Dataset]) -> None:
     """Refuse episodes, given by number, that continue an episode which none of the datasets holds."""
-    foreign = [n for n, episode in episodes.items() if continues_an_episode(episode) and not source_id(episode, reals)]
+    foreign = [
+        number
+        for number, episode in episodes.items()
+        if continues_an_episode(episode) and not source_id(episode, reals)
+    ]
     if foreign:
         origin = episodes[foreign[0]].origin
         raise InputError(
@@ -46,7 +50,7 @@ def require_known_sources(episodes: Mapping[int, Episode], location: str, reals:
 def require_training_sources(episodes: Mapping[int, Episode], location: str, reals: Sequence[Dataset]) -> None:
     """Refuse episodes, given by number, that continue an episode which one of the datasets holds out."""
     forbidden = held_out_ids(reals)
-    leaked = [n for n, episode in episodes.items() if forbidden and source_id(episode, reals) in forbidden]
+    leaked = [number for number, episode in episodes.items() if forbidden and source_id(episode, reals) in forbidden]
     if leaked:
         raise InputError(
             f"episodes {format_numbers(leaked)} of {location} were grown from episodes that {reals[0].location} holds "

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dreamreel.curate import lineage
 from dreamreel.curate.audit import audit_episodes
-from dreamreel.curate.repeats import Arrangement, arrange, linking_repeats, original_number, repeats
+from dreamreel.curate.repeats import Arrangement, arrange, linking_repeats, original_number
 from dreamreel.curate.selection import leave_out, require_finite, require_matching_origins
 from dreamreel.curate.verdict import Audit, as_lines
 from dreamreel.locations import find_dataset, open_out
@@ -18,15 +18,18 @@ from reelkit.lerobot.reader import Dataset, fingerprint
 from reelkit.lerobot.splits import TRAIN, held_out
 from reelkit.lerobot.writer import require_free, write_dataset
 from reelkit.progress import log, track
+from reelkit.schema import Schema
 
-__all__ = ["Mixed", "has_same_shape", "mix", "repeats", "require_same_shape"]
-
+MIN_SHARE = 0.01
+MAX_SHARE = 0.99
 MAX_EVAL_SPLIT = 0.5
 EVAL_SPLIT_STEPS = 10_000  # it is reported with four decimals
 
 
 @dataclass(frozen=True)
 class Mixed:
+    """What `mix` wrote."""
+
     dataset: str
     episodes: int
     repeats: int
@@ -35,13 +38,13 @@ class Mixed:
     eval_split: float = 0.0  # the largest with which lerobot evaluates on no relative of a training episode
 
     def __str__(self) -> str:
-        clean = (
-            f"\nlerobot's --dataset.eval_split is free of leaks up to {self.eval_split:g}" if self.eval_split else ""
-        )
-        return (
+        text = (
             f"{self.dataset}: {self.episodes} episodes, of which {self.repeats} are repeats; "
-            f"{self.share:.1%} of its {self.frames} rows come from the second dataset{clean}"
+            f"{self.share:.1%} of its {self.frames} rows come from the second dataset"
         )
+        if self.eval_split:
+            text += f"\nlerobot's --dataset.eval_split is free of leaks up to {self.eval_split:g}"
+        return text
 
 
 def mix(
@@ -53,8 +56,8 @@ def mix(
     waive: Sequence[str] = (),
 ) -> Mixed:
     """Write the training episodes of both datasets, with repeats so that `share` of the rows come from `other`."""
-    if not 0.01 <= share <= 0.99:
-        raise InputError(f"--share {share} must be from 0.01 to 0.99: half is 0.5")
+    if not MIN_SHARE <= share <= MAX_SHARE:
+        raise InputError(f"--share {share} must be from {MIN_SHARE} to {MAX_SHARE}: half is 0.5")
     inputs = find_dataset(real), find_dataset(other)
     store = open_out(out, *inputs)
     require_free(store)
@@ -68,7 +71,7 @@ def mix(
     audit = audit.inheriting(second.audit, "the second dataset").inheriting(first.audit, "the first dataset")
     require_same_shape(second, first, audit)
     verdict = audit.enforce(f"the mix of {second.location} into {first.location}", force)
-    audit.say_unfinished()
+    audit.log_unfinished()
 
     episodes = [*first.episodes, *second.episodes]
     families = [_family(episode, inputs) for episode in episodes]
@@ -84,14 +87,23 @@ def mix(
 
     frames = sum(map(len, mixed))
     second_frames = sum(len(episodes[position]) for position in order if position >= len(first.episodes))
-    eval_split = _eval_split(arrangement, episodes, inputs)
-    return Mixed(store.location, len(mixed), len(mixed) - len(episodes), frames, second_frames / frames, eval_split)
+    return Mixed(
+        dataset=store.location,
+        episodes=len(mixed),
+        repeats=len(mixed) - len(episodes),
+        frames=frames,
+        share=second_frames / frames,
+        eval_split=_eval_split(arrangement, episodes, inputs),
+    )
 
 
 def has_same_shape(dataset: Dataset, real: Dataset) -> bool:
     """Tell whether they have one rate, one set of cameras and one width for each vector, as one dataset must."""
-    mine, theirs = ((s.fps, set(s.cameras), len(s.state), len(s.action)) for s in (dataset.schema, real.schema))
-    return mine == theirs
+
+    def shape(schema: Schema) -> tuple[object, ...]:
+        return schema.fps, set(schema.cameras), len(schema.state), len(schema.action)
+
+    return shape(dataset.schema) == shape(real.schema)
 
 
 def require_same_shape(dataset: Dataset, real: Dataset, audit: Audit) -> None:
@@ -112,7 +124,7 @@ def require_same_shape(dataset: Dataset, real: Dataset, audit: Audit) -> None:
 
 
 def _training_part(dataset: Dataset, inputs: Sequence[Dataset]) -> Dataset:
-    """Return it without held-out episodes. Trainers ignore `splits`, so only what a mix lacks is not trained on."""
+    """Return the dataset without held-out episodes. Trainers ignore `splits`, and train on all that a mix holds."""
     forbidden = lineage.held_out_ids(inputs)
     copies = {
         number: "copied from a held-out episode"
@@ -123,6 +135,7 @@ def _training_part(dataset: Dataset, inputs: Sequence[Dataset]) -> Dataset:
 
 
 def _require_sources(first: Dataset, second: Dataset, inputs: Sequence[Dataset]) -> None:
+    """Refuse synthetic episodes that continue a held-out episode, or one that neither input holds."""
     for dataset in first, second:
         lineage.require_training_sources(dataset.numbered, dataset.location, inputs)
     if _has_real_episodes(first):
@@ -132,7 +145,9 @@ def _require_sources(first: Dataset, second: Dataset, inputs: Sequence[Dataset])
     else:
         # Two sets grown from one dataset may be joined. Their origins are checked when they meet that dataset.
         shared = {episode.origin.source_id for episode in first.episodes}
-        others = {n: episode for n, episode in second.numbered.items() if episode.origin.source_id not in shared}
+        others = {
+            number: episode for number, episode in second.numbered.items() if episode.origin.source_id not in shared
+        }
         lineage.require_known_sources(others, second.location, inputs)
 
 
@@ -186,11 +201,11 @@ def _evaluation_data(real: Dataset) -> str:
 
 def _shared_template(first: Dataset, second: Dataset) -> DatasetSpec:
     """Return the first dataset's template, with only the extra columns that both have."""
-    mine = first.template
-    theirs = second.template
-    alike = [key for key in mine.extras if mine.features[key] == theirs.features.get(key)]
+    spec = first.template
+    other_spec = second.template
+    alike = [key for key in spec.extras if spec.features[key] == other_spec.features.get(key)]
     # An annotation column holds numbers of tasks, which mean the same only under the same list.
-    extras = [key for key in alike if not key.startswith("annotation") or mine.tasks == theirs.tasks]
-    if dropped := sorted({*mine.extras, *theirs.extras} - set(extras)):
+    extras = [key for key in alike if not key.startswith("annotation") or spec.tasks == other_spec.tasks]
+    if dropped := sorted({*spec.extras, *other_spec.extras} - set(extras)):
         log.info(f"left out, since the two datasets do not both have them: {', '.join(dropped)}")
-    return mine.keeping(extras)
+    return spec.keeping(extras)

@@ -40,19 +40,19 @@ def push(
     The checks named in `waive` may have failed in the stored audit. The published audit and README say so.
     """
     waived = require_checks(waive)
-    found = find_dataset(dataset)
-    require_matching_origins(found)
-    if found.audit:
-        found = replace(found, audit=judge_again(found.audit, waived, found.location, force))
+    opened = find_dataset(dataset)
+    require_matching_origins(opened)
+    if opened.audit:
+        opened = replace(opened, audit=judge_again(opened.audit, waived, opened.location, force))
     if not force:
-        _require_labels(found)
-    _require_undamaged_video(found)
+        _require_labels(opened)
+    _require_undamaged_video(opened)
     if repo_id.count("/") != 1:
         raise InputError(f"{repo_id} is not of the form owner/name")
     try:
         repository = _Repository(repo_id, public)
-        _upload(found, repository)
-        repository.tag(found.version)
+        _upload(opened, repository)
+        repository.tag(opened.version)
     except errors.HFValidationError as error:
         raise InputError(str(error)) from None
     except errors.HfHubHTTPError as error:
@@ -136,22 +136,32 @@ def _upload(dataset: Dataset, repository: _Repository) -> None:
         readme=digest(readme) if readme else earlier.readme,
     )
 
-    present = {path: size for path, size in repository.files.items() if path not in _NOT_DATA}
-    operations: list[Operation] = [CommitOperationAdd(key, source) for key, source in files.items() if key != INFO]
-    operations += [CommitOperationDelete(path) for path in sorted(present.keys() - files.keys())]
-    closing: list[Operation] = [CommitOperationAdd(INFO, files[INFO]), CommitOperationAdd(RECEIPT, to_json(receipt))]
-    closing += [CommitOperationAdd(README, readme)] if readme else []
-    commits = [operations + closing]
-    if len(commits[0]) > MAX_FILES_PER_COMMIT:
-        # Until the last commit there is no info.json, so a half-replaced dataset is never read as a whole one.
-        unfinished = replace(receipt, files=present, pending=sizes, readme=earlier.readme)
-        opening: list[Operation] = [CommitOperationAdd(RECEIPT, to_json(unfinished))]
-        opening += [CommitOperationDelete(INFO)] if INFO in present else []
-        starts = range(0, len(operations), MAX_FILES_PER_COMMIT)
-        commits = [opening, *(operations[start : start + MAX_FILES_PER_COMMIT] for start in starts), closing]
+    commits = _plan_commits(repository, files, readme, receipt, earlier)
     for number, commit in enumerate(track(commits, "pushing"), 1):
         part = f" (part {number} of {len(commits)})" if len(commits) > 1 else ""
         repository.commit(commit, f"Upload {len(dataset.episodes)} episodes{part}")
+
+
+def _plan_commits(
+    repository: _Repository, files: Mapping[str, Path | bytes], readme: bytes | None, receipt: Receipt, earlier: Receipt
+) -> list[list[Operation]]:
+    """Return the commits that replace the repository's dataset with `files`: one, if they are few enough."""
+    present = {path: size for path, size in repository.files.items() if path not in _NOT_DATA}
+    changes: list[Operation] = [CommitOperationAdd(key, source) for key, source in files.items() if key != INFO]
+    changes += [CommitOperationDelete(path) for path in sorted(present.keys() - files.keys())]
+    closing: list[Operation] = [CommitOperationAdd(INFO, files[INFO]), CommitOperationAdd(RECEIPT, to_json(receipt))]
+    if readme:
+        closing.append(CommitOperationAdd(README, readme))
+    if len(changes) + len(closing) <= MAX_FILES_PER_COMMIT:
+        return [changes + closing]
+
+    # Until the last commit there is no info.json, so a half-replaced dataset is never read as a whole one.
+    unfinished = replace(receipt, files=present, pending=receipt.files, readme=earlier.readme)
+    opening: list[Operation] = [CommitOperationAdd(RECEIPT, to_json(unfinished))]
+    if INFO in present:
+        opening.append(CommitOperationDelete(INFO))
+    middle = [changes[start : start + MAX_FILES_PER_COMMIT] for start in range(0, len(changes), MAX_FILES_PER_COMMIT)]
+    return [opening, *middle, closing]
 
 
 def _public_files(dataset: Dataset) -> Mapping[str, Path | bytes]:
@@ -160,7 +170,7 @@ def _public_files(dataset: Dataset) -> Mapping[str, Path | bytes]:
         key: dataset.store.path(key)
         for key in dataset.files
         if key.startswith(("data/", "meta/", "videos/", "LICENSE"))
-        and not key.startswith((RECEIPT, UNFINISHED, HEARTBEAT, PROVENANCE))  # a backup of the notes names paths too
+        and not key.startswith((RECEIPT, UNFINISHED, HEARTBEAT, PROVENANCE))  # a backup of PROVENANCE names paths too
         and "/." not in key
     }
     if PROVENANCE in dataset.files:

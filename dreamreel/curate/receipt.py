@@ -16,6 +16,8 @@ RECEIPT = "meta/pushed.json"
 
 @dataclass(frozen=True)
 class Receipt:
+    """What the last push left in a repository."""
+
     format: int = 1
     dataset: str | None = None  # the fingerprint of its rows
     synthetic: bool = True  # whether any episode is generated or labelled by an IDM
@@ -39,6 +41,6 @@ def real_episode_digests(dataset: Dataset) -> list[str]:
 def _digest(episode: Episode, template: DatasetSpec) -> str:
     def packets(camera: str) -> bytes:
         packed = pack(episode.videos[camera], template.fps, template.encoding(camera))
-        return b"".join(data for data, _, _ in packed.packets)
+        return b"".join(packet.data for packet in packed.packets)
 
     return digest(fingerprint(episode), {camera: digest(packets(camera)) for camera in sorted(episode.videos)})

@@ -14,7 +14,7 @@ _BUCKET = re.compile(r'://([^/\\"\s]+)')
 
 
 def redact(provenance: Provenance, location: str) -> Provenance:
-    """Return the notes without `source`, with pictures by file name, and without batch keys that hold a location."""
+    """Return a copy without `source`, with pictures by file name, and without batch keys that hold a location."""
     buckets = set(_BUCKET.findall(to_json([location, provenance.origins]).decode()))
     withheld = set()
     origins = []

@@ -27,6 +27,8 @@ MAX_STEP_RATIO = 2.0  # a generated step may also be the opposite of a real one,
 
 @dataclass(frozen=True)
 class Seam:
+    """The largest jumps where one rollout meets its real prefix, beyond the real episode's own steps there."""
+
     state_jump: float  # in standard deviations of the real state
     picture_jump: float  # in grey levels
     is_torn: bool
@@ -36,27 +38,29 @@ def measure_seams(pairs: Mapping[int, tuple[Episode, Episode]], real: Dataset) -
     """Return the seam of each (rollout, the real episode that it continues), under the same keys."""
     steps = max(1, round(SEAM_SECONDS * real.schema.fps))
     weights = state_weights(real)
-    live = [d for d in of_kind(real.schema.state, "continuous") if weights[d] and np.ptp(real.state[:, d])]
-    spread = real.state[:, live].std(axis=0)
-    real_steps = np.concatenate([np.diff(episode.state[:, live], axis=0) for episode in real.episodes])
-    state_limits = np.maximum(MAX_STATE_JUMP, MAX_STEP_RATIO * np.abs(real_steps).max(axis=0, initial=0) / spread)
+    dims = [dim for dim in of_kind(real.schema.state, "continuous") if weights[dim] and np.ptp(real.state[:, dim])]
+    std = real.state[:, dims].std(axis=0)
+    real_steps = np.concatenate([np.diff(episode.state[:, dims], axis=0) for episode in real.episodes])
+    largest_real_steps = np.abs(real_steps).max(axis=0, initial=0)
+    state_thresholds = np.maximum(MAX_STATE_JUMP, MAX_STEP_RATIO * largest_real_steps / std)
 
     def measure(pair: tuple[Episode, Episode]) -> Seam:
         rollout, source = pair
         frames = np.arange(min(steps + 1, len(rollout)))
         real_frames = np.minimum(rollout.origin.start_frame + frames, len(source) - 1)
-        state_jumps = np.abs(_extra_steps(rollout.state[frames], source.state[real_frames])[:, live]) / spread
+        state_jumps = np.abs(_extra_steps(rollout.state[frames], source.state[real_frames])[:, dims]) / std
 
-        mine = thumbnails(rollout.views(frames.tolist()))
-        theirs = thumbnails(source.views(real_frames.tolist()))
-        picture_jumps = distance(_extra_steps(mine, theirs), np.zeros(1))  # [steps, cameras]
-        picture_limits = np.full_like(picture_jumps, MAX_PICTURE_JUMP)
-        picture_limits[1:] += MAX_STEP_RATIO * distance(theirs[1:], theirs[:-1])
+        synthetic_images = thumbnails(rollout.views(frames.tolist()))
+        real_images = thumbnails(source.views(real_frames.tolist()))
+        picture_jumps = distance(_extra_steps(synthetic_images, real_images), np.zeros(1))  # [steps, cameras]
+        picture_thresholds = np.full_like(picture_jumps, MAX_PICTURE_JUMP)
+        picture_thresholds[1:] += MAX_STEP_RATIO * distance(real_images[1:], real_images[:-1])
 
-        is_torn = (state_jumps > state_limits).any() or (picture_jumps > picture_limits).any()
+        is_torn = (state_jumps > state_thresholds).any() or (picture_jumps > picture_thresholds).any()
         return Seam(float(state_jumps.max(initial=0)), float(picture_jumps.max()), bool(is_torn))
 
-    return dict(zip(pairs, track(prefetch_map(measure, pairs.values()), "measuring seams", len(pairs)), strict=True))
+    seams = track(prefetch_map(measure, pairs.values()), "measuring seams", len(pairs))
+    return dict(zip(pairs, seams, strict=True))
 
 
 def seam_finding(seams: Mapping[int, Seam]) -> Finding:
@@ -76,6 +80,6 @@ def seam_finding(seams: Mapping[int, Seam]) -> Finding:
     )
 
 
-def _extra_steps(mine: Floats, theirs: Floats) -> Floats:
-    """Return each step into and along `mine` minus the real one, given that both follow the same frame."""
-    return np.diff(mine - theirs, axis=0, prepend=0)
+def _extra_steps(synthetic: Floats, real: Floats) -> Floats:
+    """Return each step into and along `synthetic` minus the real one, given that both follow the same frame."""
+    return np.diff(synthetic - real, axis=0, prepend=0)

@@ -100,6 +100,7 @@ def leave_out(dataset: Dataset, reasons: Reasons) -> Dataset:
 def format_numbers(numbers: Iterable[int], max_ranges: int | None = MAX_LISTED_RANGES) -> str:
     """Return episode numbers in the form "0-99,120", cut short after `max_ranges` parts."""
     parts = []
+    # Consecutive numbers are all the same distance from their position in the sorted list.
     for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
         first, *rest = (number for _, number in run)
         parts.append(f"{first}-{rest[-1]}" if rest else str(first))

@@ -24,6 +24,8 @@ from reelkit.video.clips import Joined
 
 @dataclass(frozen=True)
 class Stitched:
+    """What `stitch` wrote."""
+
     dataset: str
     episodes: int
     real_frames: int
@@ -48,36 +50,36 @@ def stitch(
     waive: Sequence[str] = (),
 ) -> Stitched:
     """Write each rollout behind the real frames that led up to it. A tear at a seam fails the audit."""
-    found = find_dataset(dataset)
-    reference = find_dataset(real)
-    store = open_out(out, found, reference)
+    synthetic = find_dataset(dataset)
+    real_dataset = find_dataset(real)
+    store = open_out(out, synthetic, real_dataset)
     require_free(store)
-    require_finite(found)
-    rollouts = dict(zip(found.numbers, with_origins(found, reference, batch), strict=True))
-    _require_origins(rollouts, found.location)
-    lineage.require_known_sources(rollouts, found.location, [reference])
-    lineage.require_training_sources(rollouts, found.location, [reference])
+    require_finite(synthetic)
+    rollouts = dict(zip(synthetic.numbers, with_origins(synthetic, real_dataset, batch), strict=True))
+    _require_origins(rollouts, synthetic.location)
+    lineage.require_known_sources(rollouts, synthetic.location, [real_dataset])
+    lineage.require_training_sources(rollouts, synthetic.location, [real_dataset])
 
-    audit = audit_episodes(list(rollouts.values()), found.schema, reference, waive)
+    audit = audit_episodes(list(rollouts.values()), synthetic.schema, real_dataset, waive)
     pairs = {
         number: (rollout, source)
         for number, rollout in rollouts.items()
-        if rollout.origin.start_frame and (source := source_of(rollout, reference))
+        if rollout.origin.start_frame and (source := source_of(rollout, real_dataset))
     }
     seams = {}
-    if has_same_shape(found, reference):
-        seams = measure_seams(pairs, reference)
+    if has_same_shape(synthetic, real_dataset):
+        seams = measure_seams(pairs, real_dataset)
         audit = audit.adding([seam_finding(seams)])
-    audit = audit.inheriting(found.audit, "the rollouts").inheriting(reference.audit, "the real dataset")
-    require_same_shape(found, reference, audit)
-    verdict = audit.enforce(found.location, force)
-    audit.say_unfinished()
+    audit = audit.inheriting(synthetic.audit, "the rollouts").inheriting(real_dataset.audit, "the real dataset")
+    require_same_shape(synthetic, real_dataset, audit)
+    verdict = audit.enforce(synthetic.location, force)
+    audit.log_unfinished()
 
-    episodes = [_joined(source_of(rollout, reference), rollout) for rollout in rollouts.values()]
+    episodes = [_joined(source_of(rollout, real_dataset), rollout) for rollout in rollouts.values()]
     if changed := sum(_has_new_instruction(*pair) for pair in pairs.values()):
         log.info(f"{changed} rollouts follow a new instruction; the real frames before each keep their own")
-    template = reference.template.keeping(extras=())
-    splits = renumber_splits(found.splits, found.numbers)
+    template = real_dataset.template.keeping(extras=())
+    splits = renumber_splits(synthetic.splits, synthetic.numbers)
     write_dataset(store, template, track(episodes, "stitching"), audit=verdict, splits=splits)
 
     real_frames = sum(episode.origin.real_frames for episode in episodes)
@@ -101,29 +103,30 @@ def _require_origins(rollouts: Mapping[int, Episode], location: str) -> None:
 
 
 def _joined(source: Episode | None, rollout: Episode) -> Episode:
-    """Return the whole episode. A rollout's frame 0 is the real frame k, so the prefix stops just before it."""
+    """Return the whole episode. A rollout's frame 0 is the real start frame, so the prefix stops just before it."""
     if source is None:
         return rollout
-    k = rollout.origin.start_frame
-    task = rollout.task if _has_new_instruction(rollout, source) else source.tasks[k]
-    tasks = [*source.tasks[:k], *[task] * len(rollout)]
+    start = rollout.origin.start_frame
+    task = rollout.task if _has_new_instruction(rollout, source) else source.tasks[start]
+    tasks = list(source.tasks[:start]) + [task] * len(rollout)
     return Episode(
         task=tasks[0],
-        state=np.concatenate([source.state[:k], rollout.state]),
-        action=np.concatenate([source.action[:k], rollout.action]),
-        videos={camera: Joined(video, k, rollout.videos[camera]) for camera, video in source.videos.items()},
-        origin=replace(rollout.origin, real_frames=k),
+        state=np.concatenate([source.state[:start], rollout.state]),
+        action=np.concatenate([source.action[:start], rollout.action]),
+        videos={camera: Joined(video, start, rollout.videos[camera]) for camera, video in source.videos.items()},
+        origin=replace(rollout.origin, real_frames=start),
         frame_tasks=tasks if len(set(tasks)) > 1 else None,
     )
 
 
 def _has_new_instruction(rollout: Episode, source: Episode) -> bool:
     """Tell a new instruction from the real one with other punctuation or a model's prompt prefix."""
-    mine = _words(rollout.task)
-    theirs = _words(source.tasks[rollout.origin.start_frame])
+    words = _words(rollout.task)
+    real_words = _words(source.tasks[rollout.origin.start_frame])
     if rollout.origin.model:  # a run exports the instruction itself
-        return mine != theirs
-    return mine[-len(theirs) :] != theirs
+        return words != real_words
+    # Another tool may have put a prefix before the instruction.
+    return words[-len(real_words) :] != real_words
 
 
 def _words(text: str) -> list[str]:

@@ -27,6 +27,8 @@ MAX_LISTED_NAMES = 8
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check."""
+
     check: str
     verdict: Literal["ok", "note", "waived", "FAIL"]
     detail: str  # it is published with the dataset, so it names no location
@@ -34,18 +36,22 @@ class Finding:
 
 @dataclass(frozen=True)
 class Row:
-    vector: str
+    """One state or action dimension in the audited data, beside the real data."""
+
+    vector: str  # "state" or "action"
     name: str
     real: tuple[float, float]  # q01 and q99
-    here: tuple[float, float]
+    here: tuple[float, float]  # the same in the audited data
     spread: float | None  # standard deviation, here over real
-    gain: float | None
+    gain: float | None  # an action's size, over what the state's motion calls for
     problem: str | None
     histograms: tuple[list[float], list[float]]  # shares over the same bins: real, here
 
 
 @dataclass(frozen=True)
 class Audit:
+    """All findings about some data. It has passed if none of them is a FAIL."""
+
     passed: bool
     findings: list[Finding]
     dimensions: list[Row]
@@ -53,30 +59,32 @@ class Audit:
 
     def adding(self, findings: Iterable[Finding]) -> "Audit":
         """Return this audit with more findings, to which its waivers apply as well."""
-        judged = [
-            replace(finding, verdict="waived")
-            if finding.verdict == "FAIL" and finding.check in self.waived
-            else finding
-            for finding in (*self.findings, *findings)
-        ]
+        judged = []
+        for finding in (*self.findings, *findings):
+            is_waived = finding.verdict == "FAIL" and finding.check in self.waived
+            judged.append(replace(finding, verdict="waived") if is_waived else finding)
         return replace(self, passed=all(finding.verdict != "FAIL" for finding in judged), findings=judged)
 
     def inheriting(self, stored: Mapping[str, Any] | None, whose: str) -> "Audit":
         """Return this audit with what an input's stored audit failed or waived, unless it has found that again."""
-        found = {finding.check for finding in self.findings if finding.verdict in ("FAIL", "waived")}
+        already_failed = {finding.check for finding in self.findings if finding.verdict in ("FAIL", "waived")}
         return self.adding(
             replace(finding, detail=f"in the stored audit of {whose}: {finding.detail}")
             for finding in stored_findings(stored, "FAIL", "waived")
-            if finding.check not in found
+            if finding.check not in already_failed
         )
 
     def failures(self) -> str:
+        """Return the failed checks as indented lines that continue a message."""
         return as_lines(finding for finding in self.findings if finding.verdict == "FAIL")
 
     def enforce(
         self, what: str, force: bool, how: str = "--force", how_to_waive: str = '--waive "{}"'
     ) -> dict[str, Any]:
-        """Return the verdict to store with the data, which is refused if it failed and is not forced."""
+        """Return this audit as it is stored with the data. Raises WorkError if it failed, unless `force` is set.
+
+        `what` names the data in messages. `how` and `how_to_waive` are what the user types to force or to waive.
+        """
         if not self.passed:
             if not force:
                 check = next(finding.check for finding in self.findings if finding.verdict == "FAIL")
@@ -89,8 +97,8 @@ class Audit:
             log.info(f"{what} failed checks that are waived:{waived}")
         return asdict(self)
 
-    def say_unfinished(self) -> None:
-        """Say how many of the audited episodes are unfinished, if any are."""
+    def log_unfinished(self) -> None:
+        """Log how many of the audited episodes are unfinished, if any are."""
         for finding in self.findings:
             if finding.check == "finished" and finding.verdict == "note":
                 log.info(finding.detail)
@@ -101,9 +109,11 @@ class Audit:
 
         header = "", "dimension", "real q01 to q99", "here", "spread", "gain", ""
         rows = [
-            (r.vector, r.name, span(r.real), span(r.here), r.spread, r.gain, r.problem or "") for r in self.dimensions
+            (row.vector, row.name, span(row.real), span(row.here), row.spread, row.gain, row.problem or "")
+            for row in self.dimensions
         ]
-        checks = text_table(("check", "", ""), ((f.check, f.verdict, f.detail) for f in self.findings))
+        findings = [(finding.check, finding.verdict, finding.detail) for finding in self.findings]
+        checks = text_table(("check", "", ""), findings)
         return "\n\n".join([text_table(header, rows), checks, f"The audit {'passed' if self.passed else 'FAILED'}."])
 
 
@@ -118,15 +128,18 @@ def require_checks(waive: Sequence[str]) -> list[str]:
 
 def stored_findings(stored: Mapping[str, Any] | None, *verdicts: str) -> list[Finding]:
     """Return the findings with these verdicts, from the audit that is stored with a dataset."""
-    findings = stored["findings"] if stored else []
-    return [Finding(one["check"], one["verdict"], one["detail"]) for one in findings if one["verdict"] in verdicts]
+    return [
+        Finding(finding["check"], finding["verdict"], finding["detail"])
+        for finding in (stored["findings"] if stored else [])
+        if finding["verdict"] in verdicts
+    ]
 
 
 def judge_again(stored: Mapping[str, Any], waive: Sequence[str], what: str, force: bool) -> dict[str, Any]:
     """Return a stored audit with more checks waived. It is refused if it still fails and is not forced."""
     waived = list(dict.fromkeys([*stored.get("waived", ()), *waive]))
     findings = stored_findings(stored, "ok", "note", "waived", "FAIL")
-    verdict = Audit(True, [], [], waived).adding(findings).enforce(what, force)
+    verdict = Audit(passed=True, findings=[], dimensions=[], waived=waived).adding(findings).enforce(what, force)
     return verdict | {"dimensions": stored.get("dimensions", [])}
 
 

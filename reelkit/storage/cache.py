@@ -13,6 +13,7 @@ OWNER_LOCK = "owner.lock"
 
 
 def cache_folder() -> Path:
+    """Return this user's cache folder, under XDG_CACHE_HOME or ~/.cache. It may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dreamreel")
 
 
@@ -24,7 +25,7 @@ def keep_compiled_kernels() -> None:
 
 @contextmanager
 def temporary_folder(parent: str | None = None) -> Iterator[Path]:
-    """A folder in TMPDIR that is removed afterwards. If its process is killed first, the next one removes it."""
+    """Yield a folder in TMPDIR that is removed afterwards. If its process is killed first, the next one removes it."""
     from filelock import FileLock
 
     for lock in Path(parent or tempfile.gettempdir()).glob(f"{TEMPORARY_PREFIX}*/{OWNER_LOCK}"):

@@ -16,6 +16,7 @@ from reelkit.storage.store import Store, StoreError
 
 
 def sha256_of(path: Path) -> str:
+    """Return a file's SHA-256 as hex digits."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -24,21 +25,22 @@ def file_hashes(store: Store, keys: Sequence[str], hasher: Callable[[Path], str]
     """Return `hasher(file)` for each key. A cache that cannot be written only makes this slower."""
     from filelock import FileLock
 
-    memory = Folder(cache_folder() / "hashes")
+    cache = Folder(cache_folder() / "hashes")
     name = digest(store.location, hasher.__name__)
     with ExitStack() as stack:
         with suppress(OSError):  # the machine's other workers wait here, and then find the hashes
-            stack.enter_context(FileLock(memory.path(f"{name}.lock")))
+            stack.enter_context(FileLock(cache.path(f"{name}.lock")))
         known: dict[str, list[str]] = {}  # for each key: its stamp, and its hash
         with suppress(InputError, StoreError):
-            known = from_json(memory.get(f"{name}.json") or b"{}", name)
+            known = from_json(cache.get(f"{name}.json") or b"{}", name)
 
         stamps = store.stamps(keys)
-        changed = [key for key in keys if key not in known or stamps[key] is None or known[key][0] != stamps[key]]
+        known_stamps = {key: stamp for key, (stamp, _) in known.items()}
+        changed = [key for key in keys if stamps[key] is None or known_stamps.get(key) != stamps[key]]
         hashes = prefetch_map(lambda key: hasher(store.path(key)), changed)
         for key, hashed in zip(changed, track(hashes, f"hashing {store.location}", len(changed)), strict=True):
             known[key] = [stamps[key] or "", hashed]
         if any(stamps[key] for key in changed):
             with suppress(StoreError):
-                memory.write(f"{name}.json", to_json(known))
+                cache.write(f"{name}.json", to_json(known))
     return {key: known[key][1] for key in keys}

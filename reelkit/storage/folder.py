@@ -12,11 +12,13 @@ from reelkit.errors import InputError
 from reelkit.storage.store import PARTIAL, Store, StoreError
 
 CLOCK_TICK_SECONDS = 2.0  # a file this new could change again and keep its time, on the coarsest file systems
-_INPUT_ERRNOS = errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG, errno.EISDIR
+_INPUT_ERRNOS = errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG, errno.EISDIR  # the user can correct these
 _IGNORED_FILES = ".DS_Store", "Thumbs.db", "lost+found"
 
 
 class Folder(Store):
+    """A store whose keys are the files under a folder. Each is written under another name, and then renamed."""
+
     def __init__(self, root: str | Path) -> None:
         self.root = Path(os.path.abspath(os.path.expanduser(root)))
         self.location = str(self.root)
@@ -41,8 +43,8 @@ class Folder(Store):
         except (FileNotFoundError, NotADirectoryError):
             raise FileNotFoundError(self.where(key)) from None
         except OSError as error:
-            kind = InputError if error.errno in _INPUT_ERRNOS else StoreError
-            raise kind(f"cannot read {error.filename or self.where(key)}: {error.strerror}") from error
+            error_type = InputError if error.errno in _INPUT_ERRNOS else StoreError
+            raise error_type(f"cannot read {error.filename or self.where(key)}: {error.strerror}") from error
 
     def write(self, key: str, data: bytes) -> None:
         with self._staged(key, data) as staged:

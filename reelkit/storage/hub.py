@@ -28,7 +28,10 @@ class HubFiles:
 def download(
     name: str, kind: str, revision: str | None = None, only: Sequence[str] = (), skipped: Sequence[str] = ()
 ) -> Path:
-    """The local folder of `owner/name` or `owner/name@revision`. Files already in the cache are not fetched again."""
+    """Fetch the "model" or "dataset" `owner/name` or `owner/name@revision`, and return its local folder.
+
+    `only` and `skipped` are patterns of file names. Files that are in the cache already are not fetched again.
+    """
     from huggingface_hub import snapshot_download
 
     name, _, pinned = name.partition("@")
@@ -44,11 +47,11 @@ def download(
             )
         )
 
-    return _ask(fetch, name, kind, revision)
+    return _request(fetch, name, kind, revision)
 
 
 def commit_of(name: str, revision: str | None = None) -> str:
-    """The commit that a model's branch or tag stands for now; with no network, the one that is in the cache."""
+    """Return the commit that a model's branch or tag stands for now. With no network, it is the one in the cache."""
     name, _, pinned = name.partition("@")
     revision = pinned or revision
     if revision and re.fullmatch("[0-9a-f]{40}", revision):
@@ -57,7 +60,7 @@ def commit_of(name: str, revision: str | None = None) -> str:
 
 
 def _version_tag(name: str) -> str | None:
-    """The tag of a LeRobot dataset's own version, which is what lerobot reads; None if it has no such tag."""
+    """Return the tag of a LeRobot dataset's own version, which is what lerobot reads; None if it has no such tag."""
     with suppress(InputError, FileNotFoundError):
         info = download(name, "dataset", "main", ["meta/info.json"]) / "meta/info.json"
         tag = str(from_json(info.read_bytes(), name).get("codebase_version"))
@@ -81,13 +84,13 @@ def require_access(files: HubFiles) -> None:
         HfApi().auth_check(name)  # anyone may list a gated repository
         return HfApi().list_repo_files(name, revision=revision)
 
-    listed = _ask(list_files, name, "model", revision)
+    listed = _request(list_files, name, "model", revision)
     if missing := [pattern for pattern in files.patterns if not matching(listed, pattern)]:
         raise InputError(f"the model {name} has no {missing[0]} at revision {revision or 'main'}\n  check the card")
 
 
 def _status(error: BaseException | None) -> int | None:
-    """The HTTP status behind an error, which the Hub's client may have wrapped in another."""
+    """Return the HTTP status behind an error, which the Hub's client may have wrapped in another."""
     if error is None:
         return None
     return getattr(getattr(error, "response", None), "status_code", None) or _status(error.__cause__)
@@ -102,18 +105,18 @@ def _is_broken_connection(error: BaseException) -> bool:
     return isinstance(error, Exception) and not isinstance(error, OSError | ValueError)
 
 
-def _ask(request: Callable[[], T], name: str, kind: str, revision: str | None) -> T:
-    """Raises InputError for what the user must change, and WorkError for what may pass."""
+def _request(request: Callable[[], T], name: str, kind: str, revision: str | None) -> T:
+    """Return `request()`, with retries. Raises InputError for what the user must change, and else WorkError."""
     from huggingface_hub import errors
     from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_after_delay, wait_random_exponential
 
-    patient = Retrying(
+    while_overloaded = Retrying(
         retry=retry_if_exception(_is_overloaded),
         stop=stop_after_delay(RATE_LIMIT_SECONDS),
         wait=wait_random_exponential(max=30),
         reraise=True,
     )
-    reconnecting = Retrying(
+    while_disconnected = Retrying(
         retry=retry_if_exception(_is_broken_connection),
         stop=stop_after_attempt(MAX_CONNECTION_ATTEMPTS),
         wait=wait_random_exponential(multiplier=0.5),
@@ -121,7 +124,7 @@ def _ask(request: Callable[[], T], name: str, kind: str, revision: str | None) -
     )
     what = f"cannot fetch the {kind} {name}"
     try:
-        return reconnecting(lambda: patient(request))
+        return while_disconnected(lambda: while_overloaded(request))
     except errors.GatedRepoError:
         page = f"https://huggingface.co/{'datasets/' if kind == 'dataset' else ''}{name}"
         why = f"it is gated: accept its licence at {page}, then set HF_TOKEN or run `hf auth login` on every machine"

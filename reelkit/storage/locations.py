@@ -8,7 +8,7 @@ from reelkit.storage.store import Store
 
 
 def open_store(location: str | Path) -> Store:
-    """A path, or `s3://bucket/prefix`."""
+    """Return the store at a path, or at `s3://bucket/prefix`."""
     location = str(location)
     if location.startswith("s3://"):
         from reelkit.storage.s3 import Bucket
@@ -22,7 +22,7 @@ def open_store(location: str | Path) -> Store:
 
 
 def open_file(location: str | Path) -> tuple[Store, str]:
-    """The store that holds one existing file, and its key there."""
+    """Return the store that holds one existing file, and its key there."""
     store, key = _store_and_key(location)
     if not store.exists(key):
         raise InputError(f"there is no file at {location}")
@@ -30,6 +30,7 @@ def open_file(location: str | Path) -> tuple[Store, str]:
 
 
 def read_file(location: str | Path) -> bytes:
+    """Return the bytes of one file, local or in a bucket. Raises InputError if it is missing."""
     store, key = _store_and_key(location)
     if (data := store.get(key)) is None:
         raise InputError(f"there is no file at {location}")
@@ -38,4 +39,6 @@ def read_file(location: str | Path) -> bytes:
 
 def _store_and_key(location: str | Path) -> tuple[Store, str]:
     folder, _, key = str(location).rpartition("/")
-    return open_store(folder or ("/" if str(location).startswith("/") else ".")), key
+    if not folder:
+        folder = "/" if str(location).startswith("/") else "."
+    return open_store(folder), key

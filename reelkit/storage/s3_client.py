@@ -1,4 +1,4 @@
-"""Requests to S3 and its likes: which failures are waited out, and what each of the others means."""
+"""Requests to S3 and compatible servers: which failures are waited out, and what each of the others means."""
 
 import os
 import ssl
@@ -17,7 +17,7 @@ from reelkit.progress import duration, log
 from reelkit.storage.store import StoreError, is_known_to_work
 
 T = TypeVar("T")
-OUTAGE_SECONDS = 600.0  # how long a store may be away
+OUTAGE_SECONDS = 600.0  # how long a store that does not answer is waited for
 FIRST_CONTACT_SECONDS = 45.0  # an address that has never answered is more likely wrong than away
 QUIET_SECONDS = 30.0  # a shorter outage is not mentioned
 
@@ -54,13 +54,14 @@ class RefusedError(StoreError):
 
 
 def _has_code(error: BaseException, *codes: object) -> bool:
+    """Tell whether the error has one of these S3 error names or HTTP statuses."""
     if not isinstance(error, errors.ClientError):
         return False
     return _code(error) in codes or error.response["ResponseMetadata"]["HTTPStatusCode"] in codes
 
 
 def _code(error: errors.ClientError) -> str:
-    """S3's name for the error. An answer that has none, such as a gateway's page, is named by its status."""
+    """Return S3's name for the error, or the HTTP status if it has none, as on a gateway's page."""
     return str(error.response.get("Error", {}).get("Code") or error.response["ResponseMetadata"]["HTTPStatusCode"])
 
 
@@ -109,15 +110,16 @@ class Client:
 
     def _should_give_up(self, state: RetryCallState) -> bool:
         error = state.outcome.exception() if state.outcome else None
-        is_there = self.has_answered or (error is not None and _has_code(error, "SlowDown", 429, 503))
-        return (state.seconds_since_start or 0) > (OUTAGE_SECONDS if is_there else FIRST_CONTACT_SECONDS)
+        is_right_address = self.has_answered or (error is not None and _has_code(error, "SlowDown", 429, 503))
+        return (state.seconds_since_start or 0) > (OUTAGE_SECONDS if is_right_address else FIRST_CONTACT_SECONDS)
 
     def _before_retry(self, state: RetryCallState, where: str) -> None:
         error = state.outcome.exception() if state.outcome else None
         assert error is not None
         if _is_expired(error):
             self._connect()
-        if state.idle_for - state.upcoming_sleep < QUIET_SECONDS <= state.idle_for:
+        waited_before = state.idle_for - state.upcoming_sleep
+        if waited_before < QUIET_SECONDS <= state.idle_for:  # once for each outage
             cause = str(self._explained(error, where)).splitlines()[0]
             log.warning(f"{cause}; trying again for up to {duration(OUTAGE_SECONDS)}")
 
@@ -140,7 +142,7 @@ class Client:
 
 
 def shared_client() -> Client:
-    """This process's client for the current AWS settings. Making one takes half a second."""
+    """Return this process's client for the current AWS settings. Making one takes half a second."""
     return _client_for(frozenset(item for item in os.environ.items() if item[0].startswith("AWS_")))
 
 

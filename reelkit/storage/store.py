@@ -14,57 +14,65 @@ PARTIAL = ".partial-"
 
 
 class Store(ABC):
+    """Bytes under keys such as `meta/info.json`. `open_store` returns the store for a path or an `s3://` location."""
+
     location: str
 
     @abstractmethod
     def read(self, key: str) -> bytes:
-        """Raises FileNotFoundError for a missing key."""
+        """Return the key's bytes. Raises FileNotFoundError for a missing key."""
 
     @abstractmethod
-    def read_part(self, key: str, start: int, max_bytes: int) -> bytes: ...
+    def read_part(self, key: str, start: int, max_bytes: int) -> bytes:
+        """Return up to `max_bytes` of the key's bytes, from the offset `start`."""
 
     @abstractmethod
-    def write(self, key: str, data: bytes) -> None: ...
+    def write(self, key: str, data: bytes) -> None:
+        """Store bytes under a key, in place of any that are there."""
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> bytes:
         """Write only if the key is new. Returns what the key holds afterwards: the first writer's bytes."""
 
     @abstractmethod
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Remove a key. It is no error if it is missing."""
 
     @abstractmethod
     def sizes(self, folder: str = "") -> dict[str, int]:
-        """Every key under a folder, in order, with its size."""
+        """Return every key under a folder, in order, with its size in bytes."""
 
     @abstractmethod
     def size(self, key: str) -> int:
-        """Raises FileNotFoundError for a missing key."""
+        """Return the number of bytes under the key. Raises FileNotFoundError for a missing key."""
 
     @abstractmethod
     def stamps(self, keys: Sequence[str]) -> dict[str, str | None]:
-        """For each key, a text that changes whenever its bytes do; None where that cannot be promised."""
+        """Return for each key a text that changes whenever its bytes do; None where that cannot be promised."""
 
     @abstractmethod
     def path(self, key: str) -> Path:
-        """A local file with the key's bytes, for reading."""
+        """Return a local file with the key's bytes, for reading."""
 
     @abstractmethod
     def cached(self, key: str) -> Path:
         """Like `path`, but a remote file is fetched once for the whole machine and kept. This is for weights."""
 
     @abstractmethod
-    def child(self, folder: str) -> "Store": ...
+    def child(self, folder: str) -> "Store":
+        """Return the store of the keys under a folder."""
 
     def where(self, key: str) -> str:
+        """Return the key's full location, for messages."""
         return f"{self.location}/{key}"
 
     def lies_in(self, other: "Store") -> bool:
-        """Whether this is the other store or a folder in it, also by way of symbolic links."""
-        mine, theirs = (s.location if "://" in s.location else os.path.realpath(s.location) for s in (self, other))
-        return f"{mine}/".startswith(f"{theirs}/") or f"{self.location}/".startswith(f"{other.location}/")
+        """Tell whether this is the other store or a folder in it, also by way of symbolic links."""
+        as_given = _is_within(self.location, other.location)
+        return as_given or _is_within(_without_links(self.location), _without_links(other.location))
 
     def exists(self, key: str) -> bool:
+        """Tell whether the key is there."""
         try:
             self.size(key)
         except FileNotFoundError:
@@ -72,6 +80,7 @@ class Store(ABC):
         return True
 
     def get(self, key: str) -> bytes | None:
+        """Return the key's bytes, or None if it is missing."""
         try:
             return self.read(key)
         except FileNotFoundError:
@@ -79,7 +88,7 @@ class Store(ABC):
 
     @contextmanager
     def probe(self) -> Iterator[str]:
-        """Proves that the store can be written, with a key that no listing shows and that is removed afterwards."""
+        """Check that `write` and `create` work. Yields a key that no listing shows, and that is removed afterwards."""
         key = PARTIAL + uuid.uuid4().hex
         try:
             self.write(key, b"first")
@@ -93,6 +102,7 @@ class Store(ABC):
             self.delete(key)
 
     def require_empty(self) -> None:
+        """Raise InputError if the store holds any key."""
         if keys := self.sizes():
             raise InputError(
                 f"{self.location} already holds files ({next(iter(keys))})\n"
@@ -101,11 +111,22 @@ class Store(ABC):
 
     def require_unused(self, mark: str, what: str) -> None:
         """Refuse a location that holds anything, unless the key `mark` shows it to be `what`, which may go on."""
-        if not self.exists(mark) and (keys := self.sizes()) and mark not in keys:
+        if self.exists(mark):
+            return
+        keys = self.sizes()
+        if keys and mark not in keys:  # another command may have written the mark meanwhile
             raise InputError(
                 f"{self.location} holds other files ({next(iter(keys))}) and is not {what}\n"
                 "  nothing was changed: choose a new or empty location"
             )
+
+
+def _is_within(inner: str, outer: str) -> bool:
+    return f"{inner}/".startswith(f"{outer}/")
+
+
+def _without_links(location: str) -> str:
+    return location if "://" in location else os.path.realpath(location)
 
 
 class StoreError(WorkError):
@@ -113,9 +134,13 @@ class StoreError(WorkError):
 
 
 _known_to_work = Event()
-is_known_to_work = _known_to_work.is_set
+
+
+def is_known_to_work() -> bool:
+    """Tell whether `assume_stores_work` was called in this process."""
+    return _known_to_work.is_set()
 
 
 def assume_stores_work() -> None:
-    """For a worker, whose driver has reached the stores already: one that does not answer is waited for."""
+    """Have this process wait for a store that does not answer. Workers call it: their driver has reached the stores."""
     _known_to_work.set()

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from dreamreel.curate.audit import audit, audit_episodes, padded_share
 from dreamreel.curate.convert import convert
-from dreamreel.curate.mix import mix, repeats
+from dreamreel.curate.mix import mix
+from dreamreel.curate.repeats import repeats
 from dreamreel.curate.retime import retime, retimed_length
 from dreamreel.curate.stitch import stitch
 from dreamreel.locations import find_dataset
