@@ -23,7 +23,7 @@ AWKWARD = ['say "hi" & <b>go</b>', "pick ${x} 서랍을 닫아라"]
 
 
 def numbered(episode, frames, camera=0, size=64):
-    """Return frames that show their own numbers as sixteen blocks, black or white: 10 bits of frame, 5 of episode, 1 of camera."""
+    """Return frames of sixteen black or white blocks, which hold 10 bits of frame, 5 of episode, 1 of camera."""
     codes = np.asarray(frames) + (episode << 10) + (camera << 15)
     bits = (codes[:, None] >> np.arange(16) & 1).reshape(-1, 4, 4, 1).astype(np.uint8) * 255
     return bits.repeat(size // 4, 1).repeat(size // 4, 2).repeat(3, 3)

@@ -56,7 +56,7 @@ def test_the_audit_names_each_fault(toy, fault):
 
 
 @pytest.mark.parametrize("count", [1, 2, 12])
-def test_the_audit_does_not_cry_wolf(toy, count):
+def test_the_audit_passes_correct_continuations(toy, count):
     assert audit_episodes(continuations(toy, count), toy.schema, toy).passed
 
 
@@ -83,16 +83,17 @@ def test_stitching_doubles_no_frame_and_misses_none(toy, tmp_path):
     share=st.floats(0.05, 0.95),
 )
 def test_repeats_reach_any_share_within_one_percent(first, second, share):
-    lengths, chosen = first + second, [*range(len(first + second)), *repeats(first, second, share)]
-    assert sum(lengths[n] for n in chosen if n >= len(first)) / sum(lengths[n] for n in chosen) == pytest.approx(
-        share, abs=0.01
-    )
+    lengths = first + second
+    chosen = [*range(len(lengths)), *repeats(first, second, share)]
+    second_rows = sum(lengths[position] for position in chosen if position >= len(first))
+    assert second_rows / sum(lengths[position] for position in chosen) == pytest.approx(share, abs=0.01)
 
 
 def test_a_mix_drops_nothing_and_its_repeats_share_their_video(toy, tmp_path):
     other = write(tmp_path / "b1", continuations(toy, 3))
     result = mix(toy.location, other, tmp_path / "b2")
-    mixed, seen = find_dataset(result.dataset), contents(result.dataset)
+    mixed = find_dataset(result.dataset)
+    seen = contents(result.dataset)
     repeated = {n: e.origin.repeat_of for n, e in enumerate(mixed.episodes) if e.origin.repeat_of is not None}
     originals = [one for n, one in enumerate(seen) if n not in repeated]
     assert sorted(originals) == sorted(contents(toy.location) + contents(other)) and abs(result.share - 0.5) < 0.01
@@ -126,7 +127,8 @@ def test_interpolation_moves_things_rather_than_fading_them():
         np.broadcast_to((220 * np.exp(-(((x - at) / 3) ** 2)))[:, None], (64, 64, 3)) for at in np.arange(12, 45, 2)
     ]
     truth = np.stack(stripe).astype(np.uint8)
-    guessed, faded = retime(truth[::2], 2)[1::2], (truth[:-1:2] / 2 + truth[2::2] / 2)
+    guessed = retime(truth[::2], 2)[1::2]
+    faded = truth[:-1:2] / 2 + truth[2::2] / 2
     assert np.abs(guessed - truth[1::2].astype(int)).mean() < np.abs(faded - truth[1::2]).mean() / 2
 
 

@@ -38,7 +38,8 @@ def leaks(location, eval_split):
     by_task = defaultdict(list)
     for one, number in zip(find_dataset(location).episodes, shown(location), strict=True):
         by_task[one.task].append(number)
-    training, evaluation = set(), set()
+    training = set()
+    evaluation = set()
     for group in by_task.values():
         cut = len(group) - math.ceil(len(group) * eval_split)
         training.update(group[:cut])

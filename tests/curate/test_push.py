@@ -40,7 +40,9 @@ def hub(monkeypatch, tmp_path):
                 unquote(self.path).partition("?")[0],
             )
             action, _, rest = path.partition("/lab/x")[2].strip("/").partition("/")
-            head, reply, headers = len(repo.commits) - 1, {}, {}
+            head = len(repo.commits) - 1
+            reply = {}
+            headers = {}
             files = repo.commits[head]
             if path.endswith("repos/create"):
                 asked = json.loads(body)

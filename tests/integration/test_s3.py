@@ -59,7 +59,8 @@ def upload(folder, store):
 
 def test_a_minute_of_503_while_a_worker_starts_loses_nothing(real, proxy, undisturbed):
     out = "s3://lab/outage"
-    first_contacts, outage = [], []
+    first_contacts = []
+    outage = []
 
     def away(request):
         if "max-keys=1" in request.path and not outage:  # each process begins by checking the bucket

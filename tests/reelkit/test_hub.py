@@ -17,7 +17,8 @@ from reelkit.errors import InputError, WorkError
 from reelkit.storage import hub as client
 from reelkit.storage.hub import HubFiles, download, require_access
 
-OLD, NEW = "a" * 40, "b" * 40
+OLD = "a" * 40
+NEW = "b" * 40
 
 
 @pytest.fixture

@@ -27,8 +27,11 @@ from reelkit.video.clips import Decoded
 from reelkit.video.encoding import Encoding, encode
 from tests.factories import CAMERAS, contents, dataset, edit_json, edit_rows, episode, files, numbered, template, write
 
-DATA, EPISODES = "data/chunk-000/file-000.parquet", "meta/episodes/chunk-000/file-000.parquet"
-TASKS, INFO, LEFT = "meta/tasks.parquet", "meta/info.json", f"videos/{CAMERAS[0]}"
+DATA = "data/chunk-000/file-000.parquet"
+EPISODES = "meta/episodes/chunk-000/file-000.parquet"
+TASKS = "meta/tasks.parquet"
+INFO = "meta/info.json"
+LEFT = f"videos/{CAMERAS[0]}"
 V2_VIDEO = f"videos/chunk-000/{CAMERAS[0]}/episode_000001.mp4"
 
 
@@ -195,10 +198,11 @@ def test_public_datasets_convert_without_loss(public_data, tmp_path, name):
     before = open_dataset(public_data / name)
     after = open_dataset(convert(convert(before.location, tmp_path / "v3"), tmp_path / "v2", "v2.1"))
     assert (after.fingerprint, after.template) == (before.fingerprint, before.template)
-    mine, theirs = after.episodes[-1], before.episodes[-1]
-    assert all(mine.extras[key].to_pylist() == theirs.extras[key].to_pylist() for key in before.template.extras)
-    some = [0, 17, len(mine) - 1]
-    assert all(np.array_equal(frames, theirs.views(some)[key]) for key, frames in mine.views(some).items())
+    copied = after.episodes[-1]
+    original = before.episodes[-1]
+    assert all(copied.extras[key].to_pylist() == original.extras[key].to_pylist() for key in before.template.extras)
+    some = [0, 17, len(copied) - 1]
+    assert all(np.array_equal(frames, original.views(some)[key]) for key, frames in copied.views(some).items())
 
 
 def test_a_clone_without_git_lfs_says_so(public_data, cli):
