@@ -8,6 +8,7 @@ from dataclasses import fields
 import pytest
 
 from dreamreel.config import FinetuneConfig, IdmConfig, RunConfig
+from dreamreel.settings_help import with_current_tables
 from gen.card import Card
 from tests.conftest import ROOT
 from tests.support.servers import running, wait_for
@@ -17,12 +18,35 @@ def example(page, language):
     return (ROOT / f"docs/{page}.md").read_text().split(f"```{language}\n")[1].split("```")[0]
 
 
+def anchors(page):
+    """The names by which GitHub links to the headings of a page."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize(
     ("kind", "page"), [(RunConfig, "running"), (IdmConfig, "idm"), (FinetuneConfig, "finetuning"), (Card, "generation")]
 )
 def test_every_setting_is_documented(kind, page):
     text = (ROOT / f"docs/{page}.md").read_text()
     assert [field.name for field in fields(kind) if f"`{field.name}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", ["running", "finetuning", "idm"])
+def test_the_tables_of_settings_are_up_to_date(page):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    assert "<!-- end of settings -->" in text
+    assert text == with_current_tables(text), "run: python -m dreamreel.settings_help docs/*.md"
+
+
+def test_every_link_between_pages_leads_somewhere():
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
 
 
 def test_the_python_example_runs(real, tmp_path, monkeypatch, inline, capsys):
