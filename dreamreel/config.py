@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, cast, get_args
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -311,7 +311,8 @@ def _merge(from_file: "DictConfig", overrides: dict[str, Any]) -> dict[str, Any]
     """The file's `${key}` references see the overrides, and an override may supply a value that it leaves as `???`."""
     from omegaconf import OmegaConf
 
-    merged = OmegaConf.merge(from_file, {key: _escaped(value) for key, value in overrides.items()})
+    escaped = {key: _escaped(value) for key, value in overrides.items()}
+    merged = cast("DictConfig", OmegaConf.merge(from_file, escaped))
     kept = {str(key): merged[key] for key in from_file if key not in overrides}
     for key, value in kept.items():
         if OmegaConf.is_config(value):

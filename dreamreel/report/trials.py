@@ -49,7 +49,7 @@ def _outcome(text: str) -> bool:
 
 
 def _whole_number(text: str) -> str:
-    if not re.fullmatch(r"\d+(\.00?)?", text):  # 1.000 and 1,000 could each be one or a thousand
+    if not re.fullmatch(r"[0-9]+(\.00?)?", text):  # 1.000 and 1,000 could each be one or a thousand
         raise ValueError("write a whole number, with no separators or exponent")
     return text
 
@@ -213,7 +213,8 @@ def _require_one_spelling(trials: dict[int, Trial], location: str) -> None:
     spellings: dict[tuple[str, str], str] = {}
     for line, trial in trials.items():
         for column, name in ("policy", trial.policy), ("task", trial.task):
-            first = spellings.setdefault((column, name.casefold().rstrip(".")), name)
+            simplified = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            first = spellings.setdefault((column, simplified), name)
             if first != name:
                 raise InputError(
                     f'{location}, line {line} has the {column} "{name}" and an earlier line "{first}": spell them alike'
