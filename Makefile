@@ -58,7 +58,7 @@ gpu: ## the checks in docs/gpu.md; this one installs nothing
 WORK := models/sandbox
 weights: $(INSTALLED) ## train the shipped weights again; about two CPU hours
 	test -f $(WORK)/episodes/meta/info.json || $(BIN)/dreamreel sandbox record $(WORK)/episodes --episodes 1600 --seed 0
-	$(BIN)/dreamreel finetune finetune dataset=$(WORK)/episodes out=$(WORK)/model codec_steps=8000 steps=5000
-	$(BIN)/dreamreel idm train idm_heldout dataset=$(WORK)/episodes model=$(WORK)/model out=$(WORK)/idm steps=6000
+	$(BIN)/dreamreel finetune dataset=$(WORK)/episodes out=$(WORK)/model codec_steps=8000 steps=5000
+	$(BIN)/dreamreel idm train dataset=$(WORK)/episodes model=$(WORK)/model out=$(WORK)/idm steps=6000
 	cp $(WORK)/model/model.yaml $(WORK)/model/model.safetensors dreamreel/sandbox/weights/model/
 	cp $(WORK)/idm/idm.json $(WORK)/idm/idm.safetensors dreamreel/sandbox/weights/idm/

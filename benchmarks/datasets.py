@@ -32,6 +32,7 @@ from reelkit.lerobot.layout import ACTION, STATE, camera_feature
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
 from reelkit.storage.folder import Folder
+from reelkit.storage.locations import open_store
 from reelkit.text import text_table
 from reelkit.video.clips import Clip, Decoded
 from reelkit.video.encoding import Encoding, encode
@@ -153,13 +154,13 @@ def filmed_slowly(actions, origin):
     for step in np.arange(0, len(poses) - 1, FPS / SLOW_FPS):
         simulator.data.qpos[:] = [np.interp(step, range(len(poses)), joint) for joint in np.array(poses).T]
         simulator.refresh()
-        images.append(simulator.pictures())
+        images.append(simulator.render())
     return [Clip.of(encode(frames, SLOW_FPS, ENCODING), len(frames)).read() for frames in np.stack(images, axis=1)]
 
 
 def after_retiming(episodes):
     """Return whether each episode replays from labels of its video at 20 fps, and of the same motion filmed at 16."""
-    idm = Idm.load(find_idm("sandbox")[0], torch.device("cpu"))
+    idm = Idm.load(open_store(find_idm("sandbox").location), torch.device("cpu"))
     outcomes = []
     for views, actions, origin in episodes:
         slow_videos = filmed_slowly(actions, origin)

@@ -16,6 +16,7 @@ from idm.model import Idm
 from reelkit.episode import in_parts
 from reelkit.parallel import cores
 from reelkit.progress import track
+from reelkit.storage.locations import open_store
 from reelkit.text import text_table
 
 MIN_MOVEMENT = 0.05  # radians, or of a hand's travel; a dimension moves if holding the start state is off by more
@@ -92,7 +93,7 @@ def real_footage_rows(dataset):
 def main():
     options, real = layouts(__doc__, lambda parser: parser.add_argument("--real", help="a dataset of real footage"))
     episodes = real.episodes[: options.layouts]
-    idm = Idm.load(find_idm("sandbox")[0], torch.device("cpu"))
+    idm = Idm.load(open_store(find_idm("sandbox").location), torch.device("cpu"))
     model = load_model(find_card("sandbox"), "exact", [], "cpu")
     baseline, baseline_seconds = two_frames.trained()
 

@@ -103,13 +103,13 @@ def train(dataset, steps, seed, out):
 def attempt(policy, layout):
     """Run the policy in closed loop. Return whether it solved the task, and its images: [T, cameras, H, W, 3]."""
     simulator = Simulator(Scene.numbered(layout))
-    task = torch.tensor([TASKS.index(simulator.layout.task)])
+    task = torch.tensor([TASKS.index(simulator.scene.task)])
     images = []
     for _ in range(MAX_CONTROL_STEPS // PLAYED_ACTIONS):
-        images.append(simulator.pictures())
+        images.append(simulator.render())
         actions = policy(torch.from_numpy(images[-1])[None], torch.from_numpy(simulator.state)[None], task)
         for action in (actions[0, :PLAYED_ACTIONS] * policy.action_scale + policy.action_mean).numpy():
             simulator.step(action)
             if simulator.solved:
-                return True, np.stack([*images, simulator.pictures()])
+                return True, np.stack([*images, simulator.render()])
     return False, np.stack(images)

@@ -98,8 +98,8 @@ def start_pictures(folder, count):
     batch = []
     for number in range(count):
         scene = Simulator(Scene.numbered(sandbox.FRESH_LAYOUTS + number))
-        (folder / f"{number}.png").write_bytes(encode_image(np.hstack(scene.pictures())))
-        batch.append({"input_video": f"{number}.png", "prompt": scene.layout.task, "start_state": scene.state.tolist()})
+        (folder / f"{number}.png").write_bytes(encode_image(np.hstack(scene.render())))
+        batch.append({"input_video": f"{number}.png", "prompt": scene.scene.task, "start_state": scene.state.tolist()})
     (folder / "batch.json").write_text(json.dumps(batch))
     return str(folder / "batch.json")
 

@@ -45,7 +45,8 @@ def find_card(name: str | Path) -> Card:
 
 def find_idm(name: str | Path) -> IdmSource:
     """Return the IDM that a name stands for: `sandbox`, a trained IDM's folder, or a Python file."""
-    return find_idm_source(sandbox.WEIGHTS / "idm" if name == "sandbox" else name, str(name))
+    location = sandbox.WEIGHTS / "idm" if name == "sandbox" else name
+    return find_idm_source(location, str(name), exact_robots=[sandbox.ROBOT])
 
 
 def fit_card(name: str, dataset: Dataset) -> Card:
@@ -53,7 +54,8 @@ def fit_card(name: str, dataset: Dataset) -> Card:
     card = find_card(name)
     if card.schema:
         remedy = f"tune one for this dataset: dreamreel finetune dataset={dataset.location} out=models/world"
-        card.schema.require(dataset.schema, f"the model {name}", dataset.location, remedy)
+        is_sandbox = card.schema.robot == sandbox.ROBOT
+        card.schema.require(dataset.schema, f"the model {name}", dataset.location, remedy, same_robot=is_sandbox)
     return card.fitted(dataset.schema)
 
 

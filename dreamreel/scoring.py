@@ -10,7 +10,6 @@ from dreamreel.locations import find_dataset, find_idm, open_out
 from dreamreel.report.plots import predicted_against_true
 from idm.evaluate import Scores, dimension_names, label_all, score
 from idm.protocol import InverseDynamicsModel, Labels, state_and_action
-from idm.source import IdmSource, find_idm_source
 from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.labels import require_labels
@@ -20,7 +19,6 @@ from reelkit.schema import Schema, of_kind
 from reelkit.serialization import to_json
 from reelkit.storage.store import Store
 from reelkit.training.weights import default_device
-from reelkit.user_code import is_python
 
 SCORES = "scores.json"
 PLOTS = "predictions.png"
@@ -31,7 +29,7 @@ def evaluate_idm(idm: str | Path, dataset: str | Path, out: str | Path | None = 
 
     `idm` is `sandbox`, the folder of a trained IDM, or a user's Python file.
     """
-    source = _find_source(idm)
+    source = find_idm(idm)
     whole = find_dataset(dataset)
     source.require_fits(whole.schema, whole.location)
     real = _real_episodes(whole)
@@ -53,13 +51,6 @@ def assess(idm: InverseDynamicsModel, episodes: Sequence[Episode], out: Store | 
         out.write(PLOTS, _plots(idm.schema, episodes, labels))
         out.write(SCORES, to_json(scores, indent=2))
     return scores
-
-
-def _find_source(idm: str | Path) -> IdmSource:
-    if is_python(idm):
-        return find_idm_source(idm)
-    folder, _ = find_idm(idm)
-    return find_idm_source(folder.location, name=str(idm))
 
 
 def _real_episodes(dataset: Dataset) -> Dataset:

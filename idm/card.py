@@ -9,7 +9,6 @@ from reelkit.errors import InputError
 from reelkit.hashing import digest
 from reelkit.schema import Schema
 from reelkit.serialization import from_json, parse_as, require_format
-from reelkit.storage.locations import open_store
 from reelkit.storage.store import Store
 
 CARD = "idm.json"  # written last
@@ -37,18 +36,11 @@ def read_idm_card(store: Store) -> IdmCard:
     if data is None or not store.exists(WEIGHTS):
         raise InputError(
             f"there is no trained IDM at {store.location}\n"
-            f"  train one, or finish training: dreamreel idm train idm_heldout dataset=... out={store.location}"
+            f"  train one, or finish training: dreamreel idm train dataset=... out={store.location}"
         )
     plain = from_json(data, store.where(CARD))
     require_format(plain.get("format"), IdmCard.format, store.where(CARD))
     return parse_as(IdmCard, plain, store.where(CARD))
-
-
-def require_idm(location: str) -> None:
-    """Raise an error unless this machine can read the whole IDM."""
-    store = open_store(location)
-    read_idm_card(store)
-    idm_fingerprint(store)
 
 
 def idm_fingerprint(store: Store) -> str:

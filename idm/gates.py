@@ -57,12 +57,16 @@ def uncertain(labels: Labels, real: RealStatistics) -> Metric:
 
 @label_gate("The state leaves the range of the real episodes.", name="range")
 def state_range(labels: Labels, real: RealStatistics) -> Metric:
+    if not real.low.size:
+        return None
     from_middle = np.abs(real.varying(labels.state) - (real.low + real.high) / 2)
     return float(2 * (from_middle / (real.high - real.low)).max())  # 1 at the edge of the real range
 
 
 @label_gate("The state changes faster than in the real episodes.")
 def speed(labels: Labels, real: RealStatistics) -> Metric:
+    if not real.low.size:
+        return None
     state = real.varying(labels.state)
     steps = np.abs(np.diff(state, axis=0, prepend=state[:1]))
     return float((steps / (real.high - real.low)).max())

@@ -23,7 +23,7 @@ Redraw = Callable[[Episode], Iterator[Views]]
 FOLDER = "checkpoints/redrawn"
 # crf=0 is lossless. At any other setting, x264's macroblock-tree rate control can encode the same small frames
 # differently from one call to the next on a CPU with AVX-512, and the trained weights would then differ too.
-ENCODING = Encoding(crf=0, gop=8, pixels="yuv444p")
+ENCODING = Encoding(crf=0, gop=8, pix_fmt="yuv444p")
 NOMINAL_FPS = 16  # an mp4 must state a rate, but these frames are only read by their numbers
 
 

@@ -10,6 +10,7 @@ A user's file defines:
 - Optionally `SCHEMA`, the `Schema` that the model was trained for, and `WEIGHTS`, the files that it reads.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -55,13 +56,17 @@ class IdmSource(Protocol):
         ...
 
 
-def find_idm_source(location: str | Path, name: str | None = None) -> IdmSource:
-    """Return the IDM in a folder or a `.py` file, or raise InputError. Messages call it `name`, or its location."""
+def find_idm_source(location: str | Path, name: str | None = None, exact_robots: Collection[str] = ()) -> IdmSource:
+    """Return the IDM in a folder or a `.py` file, or raise InputError. Messages call it `name`, or its location.
+
+    An IDM that was trained on one of `exact_robots` fits only datasets that name that same robot type.
+    """
     name = name or str(location)
     if is_python(location):
         return PythonIdmSource.read(location, name)
     store = open_store(location)
-    return TrainedIdmSource(store.location, name, read_idm_card(store).schema)
+    schema = read_idm_card(store).schema
+    return TrainedIdmSource(store.location, name, schema, same_robot=schema.robot in exact_robots)
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ class TrainedIdmSource:
     location: str
     name: str
     schema: Schema
+    same_robot: bool
 
     def fingerprint(self) -> str:
         return idm_fingerprint(open_store(self.location))
@@ -80,7 +86,7 @@ class TrainedIdmSource:
         self.fingerprint()
 
     def require_fits(self, schema: Schema, dataset: str) -> None:
-        self.schema.require(schema, f"the IDM {self.name}", dataset, _advice_to_train(dataset))
+        self.schema.require(schema, f"the IDM {self.name}", dataset, _advice_to_train(dataset), self.same_robot)
 
     def load(self, schema: Schema, device: str) -> InverseDynamicsModel:
         import torch
@@ -155,4 +161,4 @@ class PythonIdmSource:
 
 
 def _advice_to_train(dataset: str) -> str:
-    return f"train one for this dataset: dreamreel idm train idm_heldout dataset={dataset} out=models/idm"
+    return f"train one for this dataset: dreamreel idm train dataset={dataset} out=models/idm"

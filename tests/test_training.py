@@ -106,7 +106,7 @@ def test_an_unfinished_tuning_may_go_on_with_a_lower_rate_and_nothing_else(confi
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_odd_sizes_and_single_frames_are_refused_before_training(tmp_path, cli, command):
-    like = template(encoding=Encoding(pixels="yuv444p"), side=63)
+    like = template(encoding=Encoding(pix_fmt="yuv444p"), side=63)
     videos = {key: Decoded(np.zeros((40, 63, 63, 3), np.uint8)) for key in CAMERAS}
     odd = write(tmp_path / "odd", [replace(episode(n, 40), videos=videos) for n in range(4)], like=like)
     still = dataset(tmp_path / "still", [1] * 4)

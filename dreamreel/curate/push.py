@@ -8,7 +8,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, er
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
-from dreamreel.curate.readme import COSMOS_NOTICE, is_built_on_cosmos, write_readme
+from dreamreel.curate.readme import credits, write_readme
 from dreamreel.curate.receipt import RECEIPT, Receipt, real_episode_digests
 from dreamreel.curate.redact import redact
 from dreamreel.curate.selection import require_matching_origins, why_not_real
@@ -212,7 +212,8 @@ def _new_readme(dataset: Dataset, repository: _Repository, earlier: Receipt) -> 
         is_ours = digest(present) == earlier.readme if earlier.readme else is_unedited_readme_of_format_1(present)
         if not is_ours:
             log.info(f"the README of {repository.id} was edited, so it is kept: check that it still describes the data")
-            if is_built_on_cosmos(dataset) and COSMOS_NOTICE.rstrip(".").encode() not in present:
-                log.info(f'add "{COSMOS_NOTICE}" to it')
+            for credit in credits(dataset):
+                if credit.rstrip(".").encode() not in present:
+                    log.info(f'add "{credit}" to it')
             return None
     return write_readme(dataset).encode()

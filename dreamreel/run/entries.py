@@ -142,7 +142,7 @@ def _start_picture(location: str, data: bytes, card: Card, dataset: Dataset) -> 
     """A picture, or a video's last frame, with the cameras already tiled as the card says."""
     if location.lower().endswith((".mp4", ".mov", ".mkv", ".webm", ".avi")):
         reel = VideoFile(location, data)
-        picture = reel.decode([len(reel.index.stamps) - 1])
+        picture = reel.decode([reel.num_frames - 1])
     else:
         picture = decode_image(data, location)
     height, width = picture.shape[1:3]

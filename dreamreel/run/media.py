@@ -85,4 +85,4 @@ def load_video(store: Store, key: str) -> Clip:
 
 def _whole_clip(name: str, mp4: bytes) -> Clip:
     file = VideoFile(name, mp4)
-    return Clip(file, len(file.index.stamps))
+    return Clip(file, file.num_frames)

@@ -60,7 +60,7 @@ class Expert:
         simulator = self.simulator
         handle, handle_orientation = simulator.pose("handle")
         inward = handle_orientation[:, 0]
-        is_closing = simulator.layout.task == CLOSE_DRAWER
+        is_closing = simulator.scene.task == CLOSE_DRAWER
         target_opening = -PUSH_OVERSHOOT if is_closing else PULL_DISTANCE
         end = handle + inward * (simulator.opening - target_opening)
 

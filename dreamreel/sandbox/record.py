@@ -41,7 +41,7 @@ def demonstrate(scene_number: int) -> Episode:
     actions = []
     for action in Expert(simulator, seed=scene_number):
         states.append(simulator.state)
-        images.append(simulator.pictures())
+        images.append(simulator.render())
         actions.append(action)
         simulator.step(action)
     videos = {

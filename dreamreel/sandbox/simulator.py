@@ -72,13 +72,13 @@ def _rotated(orientation: Floats, rotation: Floats) -> Floats:
 class Simulator:
     """The robot and the drawer of one scene, stepped at 20 Hz."""
 
-    def __init__(self, layout: Scene) -> None:
-        self.layout = layout
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
         self.model = _model()
         self.data = mujoco.MjData(self.model)
-        self.data.mocap_pos[0, :2] = layout.cabinet
-        self.data.mocap_quat[0] = np.cos(layout.yaw / 2), 0, 0, np.sin(layout.yaw / 2)
-        self.data.qpos[:] = *layout.joints, FINGER_OPEN, FINGER_OPEN, layout.opening
+        self.data.mocap_pos[0, :2] = scene.cabinet
+        self.data.mocap_quat[0] = np.cos(scene.yaw / 2), 0, 0, np.sin(scene.yaw / 2)
+        self.data.qpos[:] = *scene.joints, FINGER_OPEN, FINGER_OPEN, scene.opening
         self.data.ctrl[:] = FINGER_OPEN
         self.refresh()
 
@@ -100,7 +100,7 @@ class Simulator:
     @property
     def solved(self) -> bool:
         """Whether the drawer is now where the task wants it."""
-        return not self.diverged and self.layout.solved(self.opening)
+        return not self.diverged and self.scene.solved(self.opening)
 
     def pose(self, site: str) -> tuple[Floats, Floats]:
         """Return the position [3] and orientation [3, 3] of the site `grip` or `handle`, in the world's frame."""
@@ -151,11 +151,11 @@ class Simulator:
         mujoco.mj_fullM(self.model, self.data, mass)
         return jacobian[:, :NUM_JOINTS], mass[:NUM_JOINTS, :NUM_JOINTS]
 
-    def pictures(self) -> Frames:
+    def render(self) -> Frames:
         """Render what each camera sees, as uint8 [cameras, SIZE, SIZE, 3]."""
-        return np.stack([self._render(camera) for camera in CAMERAS])
+        return np.stack([self._render_camera(camera) for camera in CAMERAS])
 
-    def _render(self, camera: str) -> Frames:
+    def _render_camera(self, camera: str) -> Frames:
         geom_ids, normals = self._cast_rays(camera)
         colours = np.vstack([self.model.geom_rgba[:, :3], _SKY_COLOUR]).astype(np.float32)  # the sky is geom -1
         light = AMBIENT_LIGHT + DIRECT_LIGHT * (normals.astype(np.float32) @ _LIGHT_DIRECTION)

@@ -89,7 +89,7 @@ class DatasetSpec:
             crf=default.crf if crf is None else int(crf),
             gop=info.get("video.g") or default.gop,
             preset=None if preset is None else str(preset),
-            pixels=info.get("video.pix_fmt", default.pixels),
+            pix_fmt=info.get("video.pix_fmt", default.pix_fmt),
         )
 
     def keeping(self, extras: Collection[str]) -> "DatasetSpec":
@@ -133,7 +133,7 @@ def camera_feature(camera: Camera, fps: float, encoding: Encoding) -> Feature:
             "video.height": camera.height,
             "video.width": camera.width,
             "video.codec": encoding.codec,
-            "video.pix_fmt": encoding.pixels,
+            "video.pix_fmt": encoding.pix_fmt,
             "video.fps": fps,
             "video.channels": 3,
             "video.g": encoding.gop,

@@ -43,11 +43,6 @@ class PacketIndex:
     zeroed: NDArray[np.int64]  # the frames whose packets were partly overwritten with zeros
 
     @property
-    def stamps(self) -> NDArray[np.int64]:
-        """Another name for `pts`."""
-        return self.pts
-
-    @property
     def fps(self) -> float | None:
         """The mean frame rate, or None for a file with one frame."""
         seconds = int(self.pts[-1] - self.pts[0]) * self.time_base

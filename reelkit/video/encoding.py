@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import chain
 from typing import Any
@@ -40,7 +40,7 @@ class Encoding:
     crf: int = 18  # the constant rate factor: lower is closer to the original, and larger
     gop: int = 2  # frames between keyframes; trainers read single frames at random
     preset: str | None = None  # the encoder's speed; None is a fast one
-    pixels: str = "yuv420p"  # FFmpeg's pixel format
+    pix_fmt: str = field(default="yuv420p", metadata={"alias": "pixels"})  # FFmpeg's pixel format
 
 
 PREVIEW = Encoding(crf=22, gop=30)  # for a browser
@@ -54,7 +54,7 @@ def encode(frames: Iterable[Frames], fps: float, encoding: Encoding) -> bytes:
     remaining = iter(frames)
     first = next(remaining)
     height, width = first.shape[:2]
-    if encoding.pixels == "yuv420p" and (height % 2 or width % 2):
+    if encoding.pix_fmt == "yuv420p" and (height % 2 or width % 2):
         raise InputError(f"{width}x{height} pictures cannot be stored as 4:2:0 video, which needs even sizes")
 
     buffer = io.BytesIO()
@@ -63,14 +63,14 @@ def encode(frames: Iterable[Frames], fps: float, encoding: Encoding) -> bytes:
         stream: Any = container.add_stream(ENCODERS[encoding.codec], rational_fps(fps), options=_options(encoding))
         stream.height = height
         stream.width = width
-        stream.pix_fmt = encoding.pixels
+        stream.pix_fmt = encoding.pix_fmt
         stream.codec_context.colorspace = _BT601
         stream.codec_context.color_range = ColorRange.MPEG
         stream.codec_context.thread_count = 1  # the same bytes on any machine; callers encode clips side by side
         for number, image in enumerate(chain([first], remaining)):
             frame = reformatter.reformat(
                 av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), format="rgb24"),
-                format=encoding.pixels,
+                format=encoding.pix_fmt,
                 dst_colorspace=Colorspace.ITU601,
                 dst_color_range=ColorRange.MPEG,
                 interpolation=EXACT_CONVERSION,

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import torch
 from cosmos_guardrail import cosmos_guardrail as nvidia
-from dreamreel.run.npz import load_npz
 
 from dreamreel.config import RunConfig
 from dreamreel.locations import find_dataset
 from dreamreel.run.driver import run
 from dreamreel.run.jobs import CheckPrompts
+from dreamreel.run.media import load_npz
 from dreamreel.run.status import status
 from gen import guardrail
 from gen.chain import next_chunk

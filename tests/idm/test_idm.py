@@ -19,6 +19,7 @@ from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
 from reelkit.schema import Dimension
 from reelkit.storage.folder import Folder
+from reelkit.storage.locations import open_store
 from reelkit.training import frame_sampler
 from reelkit.training import loop as training
 from reelkit.video.clips import Decoded
@@ -62,7 +63,7 @@ def test_label_t_belongs_to_frame_t(config, length):
 
 @pytest.fixture(scope="module")
 def shipped():
-    return Idm.load(find_idm("sandbox")[0], CPU)
+    return Idm.load(open_store(find_idm("sandbox").location), CPU)
 
 
 def test_the_shipped_idm_reads_unseen_episodes_to_their_very_ends(shipped, real):
@@ -228,7 +229,7 @@ def test_dimensions_without_names_are_told_apart_by_range(config):
 def test_the_sandboxs_idm_refuses_a_real_robot_with_the_same_schema(real, tmp_path):
     sandbox = find_dataset(real)
     kitchen = write(tmp_path, sandbox.episodes, like=replace(sandbox.template, robot="panda"))
-    with pytest.raises(InputError, match="dreamreel idm train idm_heldout dataset="):
+    with pytest.raises(InputError, match="dreamreel idm train dataset="):
         evaluate_idm("sandbox", kitchen)
 
 

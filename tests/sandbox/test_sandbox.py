@@ -39,7 +39,7 @@ def test_action_t_leads_from_frame_t_to_the_next(real):
         simulator.step(action)
     assert np.array_equal(simulator.state, episode.state[20])
     filmed = np.stack(list(episode.views([19, 20, 21]).values()), axis=1).astype(int)
-    assert np.abs(filmed - simulator.pictures()).mean(axis=(1, 2, 3, 4)).argmin() == 1
+    assert np.abs(filmed - simulator.render()).mean(axis=(1, 2, 3, 4)).argmin() == 1
 
 
 def test_physics_that_diverges_solves_nothing(tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from dreamreel.run.status import status
 from dreamreel.training import finetune, train_idm
 from gen.load import load_model
 from idm.model import Idm
+from reelkit.storage.locations import open_store
 from reelkit.training import loop as training
 from tests.support.mishaps import swap_cameras
 
@@ -103,7 +104,9 @@ def test_a_model_gives_the_frames_that_it_gave(stored):
 
 
 def test_an_idm_gives_the_labels_that_it_gave_and_its_training_is_still_over(stored):
-    labels = Idm.load(find_idm("idm")[0], torch.device("cpu")).label([find_dataset("real").episodes[0].views()])
+    labels = Idm.load(open_store(find_idm("idm").location), torch.device("cpu")).label(
+        [find_dataset("real").episodes[0].views()]
+    )
     assert labels.state[10] == pytest.approx(stored["idm"]["state"], abs=1e-4)
     assert labels.action[10] == pytest.approx(stored["idm"]["action"], abs=1e-4)
     weights = Path("idm/idm.safetensors").read_bytes()
