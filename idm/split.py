@@ -25,7 +25,7 @@ class Split:
 
 def split_episodes(dataset: Dataset, seed: int) -> Split:
     """Divide a dataset's distinct episodes at random. Raises InputError if an IDM cannot learn from them."""
-    require_labels(dataset)
+    require_labels(dataset, needs_state=True)
     # A copy of a training episode must not be held out.
     distinct = list({fingerprint(episode): episode for episode in dataset.episodes}.values())
     if len(distinct) < 2:

@@ -56,6 +56,13 @@ def test_the_python_example_runs(real, tmp_path, monkeypatch, inline, capsys):
     assert "(161, 16)" in capsys.readouterr().out and (tmp_path / "runs/mine-mixed/meta/info.json").exists()
 
 
+def test_the_notebook_example_runs_and_writes_nothing(real, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dreamreel.sandbox.recorded", lambda: real)
+    exec((ROOT / "docs/python.md").read_text().split("```python\n")[2].split("```")[0])
+    assert re.fullmatch(r"True \((\d+), 7\) \(\1, 64, 64, 3\)\n", capsys.readouterr().out) and not os.listdir()
+
+
 def test_the_slurm_script_takes_one_node_and_requeues_itself_before_its_time_limit(tmp_path):
     script = example("cluster", "bash")
     (tmp_path / "worker.sh").write_text(script.replace("/path/to/dreamreel/.venv/bin", str(tmp_path)))

@@ -18,6 +18,7 @@ from dreamreel.run.status import status
 from gen.load import load_model
 from reelkit.errors import InputError, WorkError
 from tests.conftest import ROOT
+from tests.factories import write
 
 MODEL, IDM, GATES = (str(ROOT / f"examples/my_{name}.py") for name in ("model", "idm", "gates"))
 
@@ -94,3 +95,15 @@ def test_a_gate_file_that_cannot_work_is_refused_by_plan(config, tmp_path, chang
     (tmp_path / "gates.py").write_text(re.sub(*change, Path(GATES).read_text()))
     with pytest.raises(InputError, match=cause):
         plan(replace(config, extra_gates=str(tmp_path / "gates.py")))
+
+
+def test_an_idm_that_gives_only_actions_labels_a_dataset_that_has_no_state(config, real, tmp_path):
+    source = find_dataset(real)
+    features = {key: feature for key, feature in source.template.features.items() if key != "observation.state"}
+    episodes = [replace(episode, state=episode.state[:, :0]) for episode in source.episodes]
+    stateless = write(tmp_path / "stateless", episodes, like=replace(source.template, features=features, modality=None))
+    text = Path(IDM).read_text().replace('["action", "state"]', '["action"]')
+    (tmp_path / "idm.py").write_text(re.sub(r'.*"state": .*\n', "", text))
+    own = {"dataset": str(stateless), "model": MODEL, "idm": str(tmp_path / "idm.py")}
+    made = find_dataset(run(replace(config, entries=2, chunks=3, force=False, until="report", **own)).dataset)
+    assert (made.state.shape, made.action.shape) == ((194, 0), (194, 7)) and made.audit["passed"]

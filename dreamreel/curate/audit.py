@@ -54,8 +54,8 @@ def audit_episodes(episodes: Sequence[Episode], schema: Schema, real: Dataset, w
     values = {vector: np.concatenate([generated_rows(episode, vector) for episode in synthetic]) for vector in VECTORS}
     finite = [vector for vector in VECTORS if np.isfinite(values[vector]).all()]
     comparable = [vector for vector in finite if values[vector].shape[1] == getattr(real, vector).shape[1]]
-    dead = [vector for vector in finite if not np.ptp(values[vector], axis=0).any()]
-    has_state = "state" in comparable and "state" not in dead
+    dead = [vector for vector in finite if values[vector].size and not np.ptp(values[vector], axis=0).any()]
+    has_state = bool(real.schema.state) and "state" in comparable and "state" not in dead
     has_action = "action" in comparable
     has_video = set(schema.cameras) == set(real.schema.cameras) and all(episode.videos for episode in synthetic)
 
@@ -63,7 +63,7 @@ def audit_episodes(episodes: Sequence[Episode], schema: Schema, real: Dataset, w
     weights = action_weights(real, regression)
     gains = label_gains(synthetic, real, regression) if has_state and has_action else {}
     rows: list[Row] = []
-    if "state" in comparable:
+    if "state" in comparable and real.schema.state:
         rows += Ranges("state", synthetic, real, state_weights(real)).rows(gains={})
     if has_action:
         rows += Ranges("action", synthetic, real, weights).rows(gains)

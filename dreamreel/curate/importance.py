@@ -30,6 +30,9 @@ def action_weights(real: Dataset, regression: ActionStateRegression) -> Floats:
     # Within episodes: an arm that rests in another pose each time varies over the dataset, and still does not move.
     centred = np.concatenate([episode.action - episode.action.mean(axis=0) for episode in episodes])
     low, high = np.quantile(centred[:, continuous_dims], [0.01, 0.99], axis=0)
+    if not real.schema.state:
+        weights[continuous_dims] = _relative_to_largest(high - low)
+        return weights
 
     windows = [regression.commands_and_moves(episode.state, episode.action) for episode in episodes]
     commands = np.concatenate([command for command, _ in windows])[:, continuous_dims]
@@ -64,7 +67,7 @@ def fingers(real: Dataset) -> dict[int, int]:
     finger_of = {}
     for gripper in of_kind(real.schema.action, "binary"):
         strengths = np.abs(correlations(real.state, real.action[:, gripper]))
-        if strengths.max() > MIN_FINGER_CORRELATION:
+        if strengths.max(initial=0) > MIN_FINGER_CORRELATION:
             finger_of[gripper] = int(strengths.argmax())
     return finger_of
 

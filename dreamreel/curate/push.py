@@ -112,7 +112,7 @@ def _require_undamaged_video(dataset: Dataset) -> None:
 
 def _require_labels(dataset: Dataset) -> None:
     try:
-        require_labels(dataset)
+        require_labels(dataset, needs_state=True)
     except InputError as error:
         raise WorkError(f"{str(error).splitlines()[0]}\n  to push it all the same, add --force") from None
 

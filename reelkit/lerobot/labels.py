@@ -7,9 +7,11 @@ from reelkit.lerobot.reader import Dataset
 from reelkit.schema import of_kind
 
 
-def require_labels(dataset: Dataset) -> None:
-    """Raise InputError if the state or the action is missing, never varies, or holds NaN or infinity."""
+def require_labels(dataset: Dataset, needs_state: bool = False) -> None:
+    """Raise InputError if the state or the action is constant or not finite, or if one that is needed is missing."""
     for name, vector in ("state", dataset.schema.state), ("action", dataset.schema.action):
+        if name == "state" and not vector and not needs_state:
+            continue
         for number, episode in zip(dataset.numbers, dataset.episodes, strict=True):
             not_finite = np.argwhere(~np.isfinite(getattr(episode, name)))
             if len(not_finite):
