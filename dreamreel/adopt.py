@@ -19,7 +19,7 @@ from reelkit.storage.locations import open_file, open_store
 from reelkit.text import text_table
 from reelkit.video.images import encode_image
 
-TILING_IMAGE = "tiling.png"
+PICTURE = "tiling.png"
 
 
 def adopt(
@@ -66,7 +66,7 @@ def adopt(
 
     log.info(f"check that the checkpoint was trained like this, and edit the card if not:\n{_conditions(card, patch)}")
     first_frame = card.tiling.join(real.episodes[0].views([0]))[0]
-    store.write(TILING_IMAGE, encode_image(first_frame))
+    store.write(PICTURE, encode_image(first_frame))
     store.write(CARD, card.to_yaml())
     return store.location
 
