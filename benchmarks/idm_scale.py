@@ -14,7 +14,7 @@ import torch
 
 from dreamreel.sandbox.record import TEMPLATE, demonstrate
 from idm import frame_stage
-from idm.fit import Recipe, untrained_idm
+from idm.fit import TrainConfig, untrained_idm
 from reelkit.lerobot.layout import camera_feature
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
@@ -81,10 +81,10 @@ def time_stage(module, loss, stage, out):
 def main():
     frame_bytes = len(TEMPLATE.cameras) * NETWORK_SIDE**2 * 3
     steps = NUM_BUFFERS * USES_PER_FRAME * (MAX_BUFFER_BYTES // frame_bytes) // BATCH
-    recipe = Recipe(backbone="small", size=NETWORK_SIDE, steps=steps, batch=BATCH, seed=0)
+    train_config = TrainConfig(backbone="small", size=NETWORK_SIDE, steps=steps, batch=BATCH, seed=0)
     with tempfile.TemporaryDirectory() as folder, patch.object(frame_stage, "fit", time_stage):
         dataset = reference_set(f"{folder}/data")
-        idm = untrained_idm(dataset.episodes, dataset.schema, recipe, None, seen=(), device=torch.device("cpu"))
+        idm = untrained_idm(dataset.episodes, dataset.schema, train_config, None, seen=(), device=torch.device("cpu"))
         decode_seconds, train_seconds = frame_stage.train_frame_encoder(
             idm, dataset.episodes, {}, Folder(f"{folder}/idm"), steps=steps, batch=BATCH, seed=0
         )

@@ -76,10 +76,10 @@ def _train(network, store):
     targets = (torch.from_numpy(windows) / ACTION_STD).flatten(1)
 
     def loss(step, rng):
-        buffer = sampler.pool(step)
+        buffer = sampler.buffer(step)
         chosen = rng.integers(len(buffer.rows), size=BATCH)
         with mixed_precision(torch.device("cpu")):
-            predicted = network(torch.from_numpy(buffer.pictures[chosen]) / 127.5 - 1)
+            predicted = network(torch.from_numpy(buffer.images[chosen]) / 127.5 - 1)
         return torch.nn.functional.smooth_l1_loss(predicted, targets[buffer.rows[chosen]], beta=SMOOTH_L1_BETA)
 
     fit(network, loss, Stage("baseline", STEPS, LEARNING_RATE, seed=0), store)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dreamreel.locations import find_card, find_dataset, open_out
-from gen.card import CARD, FILES, Card
+from gen.card import CARD, WEIGHT_SUFFIXES, Card
 from gen.checkpoint import WeightPatch, weight_patches
 from gen.cosmos.family import CosmosFamily, cosmos_family
 from gen.cosmos.pipeline import empty_transformer
@@ -19,7 +19,7 @@ from reelkit.storage.locations import open_file, open_store
 from reelkit.text import text_table
 from reelkit.video.images import encode_image
 
-PICTURE = "tiling.png"
+TILING_IMAGE = "tiling.png"
 
 
 def adopt(
@@ -66,7 +66,7 @@ def adopt(
 
     log.info(f"check that the checkpoint was trained like this, and edit the card if not:\n{_conditions(card, patch)}")
     first_frame = card.tiling.join(real.episodes[0].views([0]))[0]
-    store.write(PICTURE, encode_image(first_frame))
+    store.write(TILING_IMAGE, encode_image(first_frame))
     store.write(CARD, card.to_yaml())
     return store.location
 
@@ -86,7 +86,7 @@ def _absolute(file: str) -> str:
 
 def _with_weights(card: Card, location: str, alpha: float | None) -> tuple[Card, WeightPatch | None]:
     """Return the card with the weights at `location`, and their patch unless they are a whole diffusers folder."""
-    if location.endswith(FILES):
+    if location.endswith(WEIGHT_SUFFIXES):
         card = replace(card, checkpoint=_absolute(location), lora_alpha=alpha, adapter=None)
         return card, weight_patches(card)[0]
     if alpha is not None:
@@ -121,7 +121,7 @@ def _with_lora_base(card: Card, base_card: Card, lora: str, onto: str | Path | N
         return replace(card, checkpoint=base_card.checkpoint, adapter=lora)
     if onto == "diffusers":
         return replace(card, checkpoint=None, adapter=lora)
-    if not str(onto).endswith(FILES):
+    if not str(onto).endswith(WEIGHT_SUFFIXES):
         raise InputError(f"--lora-onto {onto} must be checkpoint, diffusers, or a .pt or .safetensors file")
     return replace(card, checkpoint=_absolute(str(onto)), adapter=lora)
 

@@ -162,10 +162,10 @@ def card(
     size: Annotated[str | None, Option(help="The size of the training clips, as HxW, such as 432x768.")] = None,
 ) -> None:
     """Write the card for a checkpoint that was tuned elsewhere."""
-    from dreamreel.adopt import PICTURE, adopt
+    from dreamreel.adopt import TILING_IMAGE, adopt
 
     folder = adopt(checkpoint, base, dataset, steps_per_frame, out, lora_alpha, lora_onto, prompt_template, ema, size)
-    print(f"model={folder}\ncheck that {folder}/{PICTURE} is laid out as your training clips were")
+    print(f"model={folder}\ncheck that {folder}/{TILING_IMAGE} is laid out as your training clips were")
 
 
 @app.command()

@@ -6,7 +6,7 @@ from dreamreel import sandbox
 from dreamreel.config import PRESETS
 from dreamreel.exports import dataset_of_run
 from dreamreel.job_copy import is_in_job_copy
-from gen.card import CARD, FILES, Card, read_card
+from gen.card import CARD, WEIGHT_SUFFIXES, Card, read_card
 from gen.families.user import card_of_file
 from idm.source import IdmSource, find_idm_source
 from reelkit.errors import InputError, choices
@@ -34,7 +34,7 @@ def find_card(name: str | Path) -> Card:
     known = {"sandbox": sandbox.WEIGHTS / "model", **published}
     location = str(known.get(str(name), name))
     if not is_yaml(location) and (
-        location.startswith("hf://") or location.endswith(FILES) or not open_store(location).exists(CARD)
+        location.startswith("hf://") or location.endswith(WEIGHT_SUFFIXES) or not open_store(location).exists(CARD)
     ):
         raise InputError(
             f"there is no model card at {name}: {choices(str(name), known)}\n"

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     import torch
 
     from idm.evaluate import Scores
-    from idm.redrawn import Redraw
+    from idm.reconstructed import ReconstructEpisode
 
 LOSSES = "losses.png"
 SCORED_IDM = "checkpoints/fingerprint.txt"  # of the IDM that training ended with
@@ -110,26 +110,29 @@ def _train_idm(config: IdmConfig, left_out: Reasons, model: Card | None, size: i
     from dreamreel.report.plots import loss_curves
     from dreamreel.scoring import assess
     from idm import train
+    from idm.fit import TrainConfig
     from idm.model import Idm
-    from reelkit.training.loop import rank
+    from reelkit.training.distributed import rank
 
     dataset, out, device = _begin(config, left_out, device_name)
     split = split_episodes(dataset, config.seed)
-    recipe = train.Recipe(backbone=config.backbone, size=size, steps=config.steps, batch=config.batch, seed=config.seed)
+    train_config = TrainConfig(
+        backbone=config.backbone, size=size, steps=config.steps, batch=config.batch, seed=config.seed
+    )
     with enough_memory("this training", LESS_MEMORY):
-        redraw = redraw_through(model, dataset, device_name) if model else None
-        losses = train.train_idm(split, dataset.schema, recipe, out, device, redraw)
+        reconstruct = reconstruct_through(model, dataset, device_name) if model else None
+        losses = train.train_idm(split, dataset.schema, train_config, out, device, reconstruct)
     if rank() == 0:
         out.write(LOSSES, loss_curves(losses))
         out.write(SCORED_IDM, idm_fingerprint(out).encode())
         assess(Idm.load(out, device), split.scoring, out)  # as it is stored, in half precision
 
 
-def redraw_through(card: Card, dataset: Dataset, device: str) -> "Redraw":
+def reconstruct_through(card: Card, dataset: Dataset, device: str) -> "ReconstructEpisode":
     """Return a function that passes an episode through the model's tiling and autoencoder, chunk by chunk."""
     autoencode = load_autoencoder(card, device)
 
-    def redraw(episode: Episode) -> Iterator[Views]:
+    def reconstruct(episode: Episode) -> Iterator[Views]:
         chunks = reconstructed_chunks(
             autoencode, lambda numbers: card.tiling.join(episode.views(numbers)), range(len(episode)), card.frames
         )
@@ -139,7 +142,7 @@ def redraw_through(card: Card, dataset: Dataset, device: str) -> "Redraw":
             yield card.tiling.split(new[:left], dataset.schema.cameras)
             left -= len(new)
 
-    return redraw
+    return reconstruct
 
 
 def finetune(config: FinetuneConfig) -> str:
@@ -162,7 +165,7 @@ def finetune(config: FinetuneConfig) -> str:
 
 def _finetune(config: FinetuneConfig, left_out: Reasons, family: Family, base: Card | None, device_name: str) -> None:
     from dreamreel.report.plots import loss_curves
-    from reelkit.training.loop import rank
+    from reelkit.training.distributed import rank
 
     dataset, out, device = _begin(config, left_out, device_name)
     settings = TuningSettings(

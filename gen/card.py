@@ -17,7 +17,7 @@ from reelkit.serialization import from_json, is_yaml, parse_as, require_format, 
 from reelkit.storage.locations import open_file
 
 CARD = "model.yaml"
-FILES = ".pt", ".pth", ".safetensors"  # weights with any other name are a folder
+WEIGHT_SUFFIXES = ".pt", ".pth", ".safetensors"  # weights with any other name are a folder
 MAX_SIDE_PIXELS = 4096
 MIN_FRAMES = 9  # in a chunk, which leaves four new ones after the longest context
 MAX_FRAMES = 1001  # in a chunk
@@ -99,10 +99,6 @@ class Card:
             raise InputError(f"context_time: {self.context_time} must be from 0 to 1, or `current`")
         if not 0 < self.shift < math.inf:
             raise InputError(f"shift: {self.shift} must be above 0")
-
-    @property
-    def is_cosmos(self) -> bool:
-        return family_of(self).has_guardrail
 
     @property
     def latent_frames(self) -> int:

@@ -16,7 +16,7 @@ from diffusers.loaders.single_file_utils import convert_cosmos_transformer_check
 from safetensors import SafetensorError
 from torch import Tensor
 
-from gen.card import FILES, Card
+from gen.card import WEIGHT_SUFFIXES, Card
 from gen.files import local_file
 from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_files
 from reelkit.errors import InputError
@@ -101,7 +101,7 @@ def read_adapter(location: str) -> WeightPatch:
 
 def weight_patches(card: Card) -> list[WeightPatch]:
     """Return the card's checkpoint and adapter, in the order in which they apply."""
-    adapter_is_file = card.adapter is not None and card.adapter.endswith(FILES)
+    adapter_is_file = card.adapter is not None and card.adapter.endswith(WEIGHT_SUFFIXES)
     patches = []
     if card.checkpoint:
         patches.append(read_checkpoint(card.checkpoint, None if adapter_is_file else card.lora_alpha, card.ema))

@@ -25,7 +25,8 @@ from reelkit.episode import Episode
 from reelkit.progress import log
 from reelkit.serialization import to_json
 from reelkit.storage.store import Store
-from reelkit.training.loop import Stage, fit, rank
+from reelkit.training.distributed import rank
+from reelkit.training.loop import Stage, fit
 from reelkit.training.weights import mixed_precision
 
 LORA_LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2"]  # those that NVIDIA's recipe tunes
@@ -91,16 +92,16 @@ def train_lora(
     steps: int,
     batch: int,
     lora_rank: int,
-    rate: float,
+    lr: float,
     seed: int,
     device: torch.device,
 ) -> Losses:
     """Tune the base model of `card`, which is fitted to the dataset, and write the adapter and its card to `out`.
 
-    `rate` is the learning rate. Returns the loss of each step, and the held-out loss before and after.
+    `lr` is the learning rate. Returns the loss of each step, and the held-out loss before and after.
     """
     pipeline, patches = load_pipeline(card, precision(card, device))
-    settings = LoraSettings(steps=steps, batch=batch, lora_rank=lora_rank, lr=rate, seed=seed)
+    settings = LoraSettings(steps=steps, batch=batch, lora_rank=lora_rank, lr=lr, seed=seed)
     return tune_pipeline(card, pipeline, episodes, out, settings, device, patches)
 
 

@@ -22,8 +22,9 @@ from reelkit.progress import track
 from reelkit.schema import Schema
 from reelkit.storage.locations import open_store
 from reelkit.storage.store import Store
+from reelkit.training.distributed import rank
 from reelkit.training.frame_sampler import FrameSampler
-from reelkit.training.loop import Stage, fit, rank
+from reelkit.training.loop import Stage, fit
 from reelkit.training.weights import load_safetensors, mixed_precision, to_safetensors
 
 CHUNK_FRAMES = 33
@@ -100,7 +101,7 @@ def train_miniature(
     schema: Schema,
     out: Store,
     *,
-    codec_steps: int,
+    autoencoder_steps: int,
     steps: int,
     batch: int,
     seed: int,
@@ -108,7 +109,7 @@ def train_miniature(
 ) -> Losses:
     """Train a miniature from frames and tasks alone, and write its weights and card to `out`.
 
-    The autoencoder takes `codec_steps` steps. Then the transformer takes `steps` steps of `batch` clips.
+    The autoencoder takes `autoencoder_steps` steps. Then the transformer takes `steps` steps of `batch` clips.
     """
     card = Card(
         family=FAMILY.name,
@@ -126,7 +127,7 @@ def train_miniature(
     torch.manual_seed(seed)
     miniature = Miniature(card).to(device)
 
-    stage = Stage(AUTOENCODER_STAGE, codec_steps, AUTOENCODER_LR, seed)
+    stage = Stage(AUTOENCODER_STAGE, autoencoder_steps, AUTOENCODER_LR, seed)
     autoencoder_losses = _train_autoencoder(miniature.autoencoder, card, episodes, stage, out)
     stage = Stage("transformer", steps, TRANSFORMER_LR, seed)
     transformer_losses = train_transformer(miniature, card, episodes, stage, batch, out)
@@ -144,7 +145,7 @@ def _train_autoencoder(
     frame_sampler = FrameSampler(episodes, card.tiling.join, stage.steps, AUTOENCODER_BATCH, stage.seed + rank())
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        frames = frame_sampler.pool(step).pictures
+        frames = frame_sampler.buffer(step).images
         chosen = rng.integers(len(frames), size=AUTOENCODER_BATCH)
         with mixed_precision(device):
             return autoencoder.loss(to_pixels(frames[chosen], device))

@@ -2,7 +2,7 @@
 
 from dataclasses import fields, replace
 
-from gen.card import FILES, Card
+from gen.card import WEIGHT_SUFFIXES, Card
 from gen.families import family_of
 from gen.files import HUB, Files
 from reelkit.hashing import digest
@@ -16,14 +16,9 @@ _NOT_IN_FINGERPRINT = (
 )  # fmt: skip
 
 
-def base_files(card: Card) -> Files:
-    """Return the files that the card's `weights` stands for."""
-    return family_of(card).base_files(card)
-
-
 def adapter_files(location: str) -> Files:
     """Return the files of an adapter, which is a LoRA file or a PEFT folder."""
-    if location.endswith(FILES):
+    if location.endswith(WEIGHT_SUFFIXES):
         return Files.one(location)
     return Files(location, None, [ADAPTER_WEIGHTS, ADAPTER_CONFIG])
 

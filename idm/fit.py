@@ -29,7 +29,7 @@ MAX_FLICKER_SHARE = 0.02  # of the real holds of a binary dimension; if more are
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class TrainConfig:
     """The settings of one training."""
 
     backbone: str  # "small", or a DINOv2 on the Hub or in a folder
@@ -42,7 +42,7 @@ class Recipe:
 def untrained_idm(
     training: Sequence[Episode],
     schema: Schema,
-    recipe: Recipe,
+    train_config: TrainConfig,
     pretrained: Any,
     seen: tuple[str, ...],
     device: torch.device,
@@ -52,18 +52,18 @@ def untrained_idm(
     means = np.concatenate([state_and_action(episode) for episode in training]).mean(axis=0)
     card = IdmCard(
         schema=schema,
-        size=recipe.size,
+        size=train_config.size,
         backbone=pretrained.config.to_diff_dict() if pretrained else None,
         absolute=tuple(regression.absolute.tolist()),
         means=tuple(means.tolist()),
         seen=seen,
         steady=find_debounced_dims(training, schema),
     )
-    torch.manual_seed(recipe.seed)
+    torch.manual_seed(train_config.seed)
     idm = Idm(card, pretrained).to(device)
     _set_standardisation(idm, training)
     jacobian = torch.from_numpy(regression.action_state_jacobian)
-    idm.action_state_jacobian[regression.live] = jacobian.to(idm.action_state_jacobian)
+    idm.action_state_jacobian[regression.continuous_state_dims] = jacobian.to(idm.action_state_jacobian)
     return idm
 
 
@@ -82,7 +82,7 @@ def fit_idm(
     training: Sequence[Episode],
     calibration: Sequence[Episode],
     reconstructed: Mapping[int, Episode],
-    recipe: Recipe,
+    train_config: TrainConfig,
     out: Store,
 ) -> dict[str, list[float]]:
     """Train both networks and calibrate, in place, with checkpoints in `out`. Return each stage's losses.
@@ -90,18 +90,18 @@ def fit_idm(
     `reconstructed` is empty, or holds each of `episodes_to_reconstruct` after a world model's autoencoder.
     """
     frame_losses = frame_stage.train_frame_encoder(
-        idm, training, reconstructed, out, steps=recipe.steps, batch=recipe.batch, seed=recipe.seed
+        idm, training, reconstructed, out, steps=train_config.steps, batch=train_config.batch, seed=train_config.seed
     )
 
-    videos = encode_variants(idm, training, reconstructed, recipe.seed)
-    temporal_steps = math.ceil(TEMPORAL_STEPS_SHARE * recipe.steps)
-    temporal_losses = temporal_stage.train_temporal_net(idm, videos, out, steps=temporal_steps, seed=recipe.seed)
+    videos = encode_variants(idm, training, reconstructed, train_config.seed)
+    temporal_steps = math.ceil(TEMPORAL_STEPS_SHARE * train_config.steps)
+    temporal_losses = temporal_stage.train_temporal_net(idm, videos, out, steps=temporal_steps, seed=train_config.seed)
 
     idm.eval()
     reconstructed_calibration = {
         number - len(training): episode for number, episode in reconstructed.items() if number >= len(training)
     }
-    calibrate(idm, encode_variants(idm, calibration, reconstructed_calibration, recipe.seed))
+    calibrate(idm, encode_variants(idm, calibration, reconstructed_calibration, train_config.seed))
     return {frame_stage.STAGE_NAME: frame_losses, temporal_stage.STAGE_NAME: temporal_losses}
 
 

@@ -47,10 +47,10 @@ def train_frame_encoder(
     true_positions = sum_of_earlier_deltas / idm.schema.fps  # in standard deviations times seconds
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        buffer = sampler.pool(step)
+        buffer = sampler.buffer(step)
         chosen = _sample_pairs(buffer.rows, sampler.starts, batch // 2, rng)
         rows = torch.from_numpy(buffer.rows[chosen])
-        pixels = idm.pixels(buffer.pictures[chosen])
+        pixels = idm.pixels(buffer.images[chosen])
         if augment_strength:
             pixels = random_affine(pixels, augment_strength)
         pixels[::JITTER_EVERY_FRAMES] = photometric_jitter(pixels[::JITTER_EVERY_FRAMES])

@@ -25,12 +25,12 @@ class RealStatistics:
         state = self.varying(real.state)
         self.low = state.min(axis=0)
         self.high = state.max(axis=0)
-        well_fit = self.regression.judged
+        well_fit = self.regression.well_fit_dims
         self.action_scale = np.sqrt(np.square(real.action[:, well_fit] - self.regression.zero[well_fit]).mean(axis=0))
 
     def varying(self, state: Floats) -> Floats:
         """Return the dimensions of a state [T, D] that vary in the real episodes."""
-        return state[:, self.regression.live]
+        return state[:, self.regression.continuous_state_dims]
 
 
 Subject = tuple[Labels, RealStatistics]

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from idm.fit import Recipe, episodes_to_reconstruct, fit_idm, untrained_idm
+from idm.fit import TrainConfig, episodes_to_reconstruct, fit_idm, untrained_idm
 from idm.model import backbone
-from idm.redrawn import Redraw, reconstructed_episodes, remove_reconstructed
+from idm.reconstructed import ReconstructEpisode, reconstructed_episodes, remove_reconstructed
 from idm.split import Split
 from reelkit.episode import Episode
 from reelkit.lerobot.reader import fingerprint
@@ -15,24 +15,27 @@ from reelkit.storage.hub import download
 from reelkit.storage.store import Store
 from reelkit.training.distributed import barrier, rank
 
-__all__ = ["Recipe", "train_idm"]
-
 
 def train_idm(
-    split: Split, schema: Schema, recipe: Recipe, out: Store, device: torch.device, reconstruct: Redraw | None = None
+    split: Split,
+    schema: Schema,
+    train_config: TrainConfig,
+    out: Store,
+    device: torch.device,
+    reconstruct: ReconstructEpisode | None = None,
 ) -> dict[str, list[float]]:
     """Train and calibrate an IDM, save it in `out`, and return each stage's losses. The same call resumes.
 
     With `reconstruct`, it also learns from video that has passed through a world model's autoencoder.
     """
     seen = tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)}))
-    idm = untrained_idm(split.training, schema, recipe, _pretrained_backbone(recipe.backbone), seen, device)
+    idm = untrained_idm(split.training, schema, train_config, _pretrained_backbone(train_config.backbone), seen, device)
 
     reconstructed: dict[int, Episode] = {}
     if reconstruct:
         wanted = episodes_to_reconstruct(split.training, split.calibration)
-        reconstructed = reconstructed_episodes(wanted, reconstruct, recipe.size, out)
-    losses = fit_idm(idm, split.training, split.calibration, reconstructed, recipe, out)
+        reconstructed = reconstructed_episodes(wanted, reconstruct, train_config.size, out)
+    losses = fit_idm(idm, split.training, split.calibration, reconstructed, train_config, out)
     barrier()
     if rank() == 0:
         idm.save(out)

@@ -40,17 +40,21 @@ class _Windows:
 class ActionStateRegression:
     """Predicts the mean action in a short window from the state, and finds which actions are absolute."""
 
-    live: list[int]  # the continuous dimensions of the state
+    continuous_state_dims: list[int]  # the continuous dimensions of the state
     absolute: NDArray[np.bool_]  # [action]: whether a dimension says where to be, rather than how far to move
     action_state_jacobian: Floats  # [continuous state, action]: how an absolute action shifts with the state
     zero: Floats  # [action]: the mean of an absolute action, and 0 for a delta action
-    judged: list[int]  # the continuous dimensions of the action that the regression predicts with at least MIN_R2
+    well_fit_dims: list[
+        int
+    ]  # the continuous dimensions of the action that the regression predicts with at least MIN_R2
 
     def __init__(self, episodes: Sequence[Episode], schema: Schema) -> None:
-        self.live = of_kind(schema.state, "continuous")
+        self.continuous_state_dims = of_kind(schema.state, "continuous")
         self._window_frames = max(MIN_WINDOW_FRAMES, round(WINDOW_SECONDS * schema.fps))
         episodes = episodes[:: max(1, len(episodes) // ENOUGH_EPISODES)]
-        state = np.concatenate([episode.state[:, self.live] for episode in episodes]).astype(np.float64)
+        state = np.concatenate([episode.state[:, self.continuous_state_dims] for episode in episodes]).astype(
+            np.float64
+        )
         self._state_mean = state.mean(axis=0)
         self._state_std = state.std(axis=0) + EPSILON
         standardised = (state - self._state_mean) / self._state_std
@@ -74,7 +78,7 @@ class ActionStateRegression:
         error = np.where(self.absolute, _cv_error(by_episode, _Windows.absolute_inputs), delta_error)
         sum_of_squares = np.square(windows.action - self.zero).sum(axis=0)
         is_well_fit = error < (1 - MIN_R2) * sum_of_squares
-        self.judged = [dim for dim in of_kind(schema.action, "continuous") if is_well_fit[dim]]
+        self.well_fit_dims = [dim for dim in of_kind(schema.action, "continuous") if is_well_fit[dim]]
 
     def compare(self, state: Floats, action: Floats) -> tuple[Floats, Floats]:
         """Return one episode's actions, and those that its state predicts.
@@ -85,16 +89,16 @@ class ActionStateRegression:
         as_absolute = windows.absolute_inputs() @ self._absolute_weights
         as_delta = windows.delta_inputs() @ self._delta_weights
         predicted = np.where(self.absolute, as_absolute, as_delta)
-        return (windows.action - self.zero)[:, self.judged], (predicted - self.zero)[:, self.judged]
+        return (windows.action - self.zero)[:, self.well_fit_dims], (predicted - self.zero)[:, self.well_fit_dims]
 
     def commands_and_moves(self, state: Floats, action: Floats) -> tuple[Floats, Floats]:
         """Return each window's mean action, [windows, action], and the state's change, [windows, continuous state]."""
         windows = self._windows(state, action)
-        return windows.action, windows.moves[:, : len(self.live)] * self._state_std
+        return windows.action, windows.moves[:, : len(self.continuous_state_dims)] * self._state_std
 
     def _windows(self, state: Floats, action: Floats) -> _Windows:
         """Cut one episode into windows that overlap by half."""
-        standardised = (state[:, self.live] - self._state_mean) / self._state_std
+        standardised = (state[:, self.continuous_state_dims] - self._state_mean) / self._state_std
         starts = np.arange(0, len(state) - self._window_frames - LAG_FRAMES, self._window_frames // 2)
         ends = starts + self._window_frames
         frames = starts[:, None] + np.arange(self._window_frames)  # [windows, frames in a window]

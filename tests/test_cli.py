@@ -71,7 +71,9 @@ def test_plan_on_one_machine_starts_no_ray(cli, real, tmp_path, monkeypatch):
 def test_the_sampler_needs_none_of_the_dataset_libraries():
     others = ["av", "pyarrow", "ray", "boto3", "mujoco", "omegaconf", "imageio"]
     absent = f"import sys; sys.modules.update(dict.fromkeys({others}))"
-    assert "gen.diffusion.transformer" in imported_by(f"{absent}; import gen.cosmos, gen.stock, benchmarks.sampler")
+    assert "gen.diffusion.transformer" in imported_by(
+        f"{absent}; import gen.cosmos.model, gen.cosmos.stock, benchmarks.sampler"
+    )
 
 
 def test_values_are_taken_as_typed(tmp_path):

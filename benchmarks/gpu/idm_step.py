@@ -11,7 +11,7 @@ import torch
 from benchmarks.gpu import Figures, require
 from benchmarks.gpu.episodes import random_episodes
 from benchmarks.gpu.instruments import step_seconds
-from idm.fit import Recipe, fit_idm, untrained_idm
+from idm.fit import TrainConfig, fit_idm, untrained_idm
 from idm.model import backbone
 from reelkit.episode import in_parts
 from reelkit.storage.folder import Folder
@@ -37,26 +37,26 @@ TINY = Sizes(batch=4, small_side=32, dino_side=28, dino=DINOV2_TINY)
 
 def check(device: torch.device) -> Iterator[Figures]:
     sizes = REAL if device.type == "cuda" else TINY
-    small = Recipe(backbone="small", size=sizes.small_side, steps=STEPS, batch=sizes.batch, seed=0)
+    small = TrainConfig(backbone="small", size=sizes.small_side, steps=STEPS, batch=sizes.batch, seed=0)
     yield from _train(small, None, device)
-    dino = Recipe(backbone="dinov2", size=sizes.dino_side, steps=STEPS, batch=sizes.batch, seed=0)
+    dino = TrainConfig(backbone="dinov2", size=sizes.dino_side, steps=STEPS, batch=sizes.batch, seed=0)
     with device:
         pretrained = backbone(sizes.dino | {"use_mask_token": False})  # that token is never used, so it never moves
     yield from _train(dino, pretrained, device)
 
 
-def _train(recipe: Recipe, pretrained: Any, device: torch.device) -> Iterator[Figures]:
-    (*training, held_out), schema = random_episodes(EPISODES, EPISODE_FRAMES, recipe.size)
-    idm = untrained_idm(training, schema, recipe, pretrained, seen=(), device=device)
+def _train(train_config: TrainConfig, pretrained: Any, device: torch.device) -> Iterator[Figures]:
+    (*training, held_out), schema = random_episodes(EPISODES, EPISODE_FRAMES, train_config.size)
+    idm = untrained_idm(training, schema, train_config, pretrained, seen=(), device=device)
     before = {name: weight.detach().clone() for name, weight in idm.named_parameters()}
     with tempfile.TemporaryDirectory() as folder, step_seconds(device) as seconds:
-        losses = fit_idm(idm, training, [held_out], {}, recipe, Folder(folder))
+        losses = fit_idm(idm, training, [held_out], {}, train_config, Folder(folder))
     labels = idm.label(in_parts(held_out.videos), held_out.state[0])
 
-    figures = {"side": recipe.size, "batch": recipe.batch, "losses": losses}
-    yield {recipe.backbone: figures | {"step_seconds": dict(zip(losses, seconds, strict=True))}}
+    figures = {"side": train_config.size, "batch": train_config.batch, "losses": losses}
+    yield {train_config.backbone: figures | {"step_seconds": dict(zip(losses, seconds, strict=True))}}
     # The bias of an attention key has no effect, so only matrices and kernels must move.
     unmoved = [name for name, weight in idm.named_parameters() if weight.ndim > 1 and weight.equal(before[name])]
     require(not unmoved, f"training did not move {', '.join(unmoved)}")
     is_finite = all(np.isfinite(values).all() for values in (labels.state, labels.action, labels.uncertainty))
-    require(is_finite, f"the IDM with the backbone {recipe.backbone} gave labels that are not finite")
+    require(is_finite, f"the IDM with the backbone {train_config.backbone} gave labels that are not finite")

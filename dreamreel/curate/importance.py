@@ -40,11 +40,13 @@ def action_weights(real: Dataset, regression: ActionStateRegression) -> Floats:
     if len(commands) <= len(continuous_dims):  # too little to tell that anything is minor
         weights[continuous_dims] = 1
         return weights
-    stds = real.state[:, regression.live].std(axis=0)
+    stds = real.state[:, regression.continuous_state_dims].std(axis=0)
     moves /= np.maximum(stds, _large_std(stds))
 
     # An action that says where a state dimension should be moves that one. Any other may move them all.
-    strengths = np.abs([correlations(real.state[:, regression.live], real.action[:, dim]) for dim in continuous_dims])
+    strengths = np.abs(
+        [correlations(real.state[:, regression.continuous_state_dims], real.action[:, dim]) for dim in continuous_dims]
+    )
     is_delta = strengths.max(axis=1) < MIN_TARGET_CORRELATION
     effects = moves.std(axis=0)[strengths.argmax(axis=1)]
     effects[is_delta] = _effects(commands[:, is_delta], moves)

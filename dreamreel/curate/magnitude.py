@@ -45,7 +45,7 @@ def label_gains(episodes: Sequence[Episode], real: Dataset, regression: ActionSt
     given, expected = _given_and_expected(episodes, regression)
     if len(given) < JACKKNIFE_BLOCKS:
         return {}
-    dims = regression.judged
+    dims = regression.well_fit_dims
     real_sample = evenly_spaced(real.episodes, SAMPLED_REAL_EPISODES)
     real_given, real_expected = _given_and_expected(real_sample, regression)
     regression_errors = _rms(real_given - real_expected)

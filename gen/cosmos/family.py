@@ -152,7 +152,7 @@ class PredictFamily(CosmosFamily):
             steps=settings.steps,
             batch=settings.batch or DEFAULT_LORA_BATCH,
             lora_rank=settings.lora_rank,
-            rate=settings.lr,
+            lr=settings.lr,
             seed=settings.seed,
             device=device,
         )

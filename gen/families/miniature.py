@@ -68,7 +68,7 @@ class MiniatureFamily(Family):
             episodes,
             schema,
             out,
-            codec_steps=settings.autoencoder_steps or settings.steps,
+            autoencoder_steps=settings.autoencoder_steps or settings.steps,
             steps=settings.steps,
             batch=settings.batch or DEFAULT_BATCH,
             seed=settings.seed,

@@ -23,7 +23,7 @@ DECODE_BATCH = 64  # frames
 class ShuffleBuffer:
     """Decoded frames from all the episodes, in their order."""
 
-    pictures: Frames  # [N, ...], as `prepare` gave them
+    images: Frames  # [N, ...], as `prepare` gave them
     rows: NDArray[np.int64]  # [N], rising: each frame's number, counted through all the episodes
 
 
@@ -54,7 +54,7 @@ class FrameSampler:
         self._buffers: dict[int, Future[ShuffleBuffer]] = {}
         self._loader = ThreadPoolExecutor(1)
 
-    def pool(self, step: int) -> ShuffleBuffer:
+    def buffer(self, step: int) -> ShuffleBuffer:
         """Return the buffer for this step. It depends only on the step, so resumed training sees the same frames."""
         current = step * self._num_buffers // self._steps
         current_and_next = range(current, min(current + 2, self._num_buffers))

@@ -15,8 +15,6 @@ from reelkit.storage.store import Store
 from reelkit.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from reelkit.training.distributed import average_gradients, broadcast, rank
 
-__all__ = ["Loss", "Stage", "fit", "rank"]
-
 CHECKPOINT_SECONDS = 60.0  # between two checkpoints
 WARMUP_SHARE = 0.03  # of a stage's steps
 MAX_GRADIENT_NORM = 1.0
@@ -33,10 +31,10 @@ class Stage:
 
     name: str  # names its checkpoint, and goes into the seed of each step
     steps: int  # optimiser steps
-    rate: float  # the peak learning rate
+    lr: float  # the peak learning rate
     seed: int
     pretrained: nn.Module | None = None  # a part of the network that has learned already, and is tuned with AdamW
-    pretrained_rate: float = 1e-4  # the peak learning rate of that part
+    pretrained_lr: float = 1e-4  # the peak learning rate of that part
 
 
 @torch.enable_grad()
@@ -106,14 +104,14 @@ class _Optimisers:
         new = [parameter for parameter in parameters if parameter not in pretrained]
         self.matrices = {parameter: _as_matrix(parameter.detach()) for parameter in new if _suits_muon(parameter)}
         groups = [
-            {"params": [parameter for parameter in new if parameter not in self.matrices], "lr": stage.rate},
-            {"params": [parameter for parameter in parameters if parameter in pretrained], "lr": stage.pretrained_rate},
+            {"params": [parameter for parameter in new if parameter not in self.matrices], "lr": stage.lr},
+            {"params": [parameter for parameter in parameters if parameter in pretrained], "lr": stage.pretrained_lr},
         ]
         self.all: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(groups, betas=ADAM_BETAS, weight_decay=0, fused=True)
         ]
         if self.matrices:
-            self.all.append(torch.optim.Muon(self.matrices.values(), stage.rate, adjust_lr_fn="match_rms_adamw"))
+            self.all.append(torch.optim.Muon(self.matrices.values(), stage.lr, adjust_lr_fn="match_rms_adamw"))
         self.peak_lrs = [[group["lr"] for group in optimiser.param_groups] for optimiser in self.all]
 
     def step(self, lr_factor: float) -> None:

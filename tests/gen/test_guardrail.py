@@ -79,7 +79,7 @@ def test_prompts_are_checked_and_the_text_model_is_then_freed(monkeypatch):
 def test_a_chain_refuses_a_prompt_that_was_not_allowed():
     checks = Guardrail(["go"], "cpu")
     chunk = next_chunk(Noise(), NOISE[:1], "go", 0, 1, checks)
-    assert np.array_equal(chunk.drawn, NOISE) and chunk.pixelated == 0
+    assert np.array_equal(chunk.frames, NOISE[1:]) and chunk.pixelated_frames == 0
     with pytest.raises(BlockedError):
         next_chunk(Noise(), NOISE[:1], "stop", 0, 1, checks)
 

@@ -9,8 +9,9 @@ from scipy.ndimage import median_filter
 from dreamreel.config import IdmConfig
 from dreamreel.locations import find_card, find_dataset, find_idm
 from dreamreel.scoring import evaluate_idm
-from dreamreel.training import redraw_through, train_idm
+from dreamreel.training import reconstruct_through, train_idm
 from idm.augment import random_affine
+from idm.card import read_idm_card
 from idm.fit import find_debounced_dims
 from idm.model import INFERENCE_BATCH, Idm
 from idm.postprocess import debounce
@@ -53,7 +54,7 @@ class NumberEncoder(torch.nn.Module):
 
 @pytest.mark.parametrize("length", [1, 2, INFERENCE_BATCH - 1, INFERENCE_BATCH + 1, 255, 257, 5000])
 def test_label_t_belongs_to_frame_t(config, length):
-    idm = Idm(find_idm(config.out)[1]).eval()  # untrained, its temporal network passes the state through
+    idm = Idm(read_idm_card(Folder(config.out))).eval()  # untrained, its temporal network passes the state through
     torch.nn.init.zeros_(idm.temporal_net.leave.bias)
     idm.frame_encoder = NumberEncoder(len(idm.temporal_net.change_scale))
     labels = idm.label(in_parts(dict.fromkeys(CAMERAS, Decoded(numbered(0, range(length), size=32)))))
@@ -89,9 +90,9 @@ def test_an_anchor_sets_the_first_state_and_fades_without_a_jump(shipped, real):
 
 
 def test_a_change_of_look_after_the_first_frame_displaces_nothing(shipped, real):
-    redraw = redraw_through(find_card("sandbox"), find_dataset(real), "cpu")
+    reconstruct = reconstruct_through(find_card("sandbox"), find_dataset(real), "cpu")
     for one in find_dataset(real).episodes:
-        parts = list(redraw(one))
+        parts = list(reconstruct(one))
         assert sum(len(part[LEFT]) for part in parts) == len(one)
         first, rest = one.views([0]), {key: np.concatenate([part[key] for part in parts])[1:40] for key in one.videos}
         missed = (shipped.label([first, rest]).action - one.action[:40])[:30, :3].sum(axis=0)
@@ -99,7 +100,7 @@ def test_a_change_of_look_after_the_first_frame_displaces_nothing(shipped, real)
 
 
 def test_a_gripper_flickers_only_if_the_real_one_does(config, shipped, monkeypatch):
-    assert find_idm(config.out)[1].steady == (6,)
+    assert read_idm_card(Folder(config.out)).steady == (6,)
     blips = [replace(episode(n, 40), action=np.float32([[t, -t, t % 9 == 4] for t in range(40)])) for n in range(2)]
     assert find_debounced_dims(blips, find_dataset(config.dataset).schema) == ()
 
@@ -191,8 +192,8 @@ def test_shuffle_buffers_bound_memory_and_hold_the_frames_that_they_say(config, 
     sampler = frame_sampler.FrameSampler(
         open_dataset(config.dataset).episodes, lambda views: views[CAMERAS[0]], 30, 8, 0
     )
-    buffers = [sampler.pool(step) for step in (0, 29)]
-    assert all(numbers(buffer.pictures) == [(row // 40, row % 40, 0) for row in buffer.rows] for buffer in buffers)
+    buffers = [sampler.buffer(step) for step in (0, 29)]
+    assert all(numbers(buffer.images) == [(row // 40, row % 40, 0) for row in buffer.rows] for buffer in buffers)
     assert len(buffers[0].rows) == 10 and set(buffers[0].rows) != set(buffers[1].rows)
 
 
@@ -220,7 +221,7 @@ def test_another_rate_is_refused(config, tmp_path):
 
 def test_dimensions_without_names_are_told_apart_by_range(config):
     def unnamed(low, high):
-        return replace(find_idm(config.out)[1].schema, state=(Dimension(None, "continuous", low, high),))
+        return replace(read_idm_card(Folder(config.out)).schema, state=(Dimension(None, "continuous", low, high),))
 
     assert not unnamed(-1, 1).differences(unnamed(-0.2, 1.1), "a", "b")
     assert unnamed(-1, 1).differences(unnamed(2, 3), "a", "b")

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from idm.fit import Recipe, fit_idm, untrained_idm
+from idm.fit import TrainConfig, fit_idm, untrained_idm
 from idm.protocol import state_and_action
-from idm.redrawn import reconstructed_episodes
+from idm.reconstructed import reconstructed_episodes
 from idm.split import Split
 from idm.train import train_idm
 from reelkit.episode import Episode
@@ -48,9 +48,9 @@ def trained(tmp_path_factory):
     training = [moving_spot(seed) for seed in range(100)]
     calibration = [moving_spot(seed) for seed in range(100, 104)]
     unseen = [moving_spot(seed) for seed in range(200, 208)]
-    recipe = Recipe(backbone="small", size=SIDE, steps=130, batch=32, seed=0)
-    idm = untrained_idm(training, schema_of(training), recipe, None, (), CPU)
-    fit_idm(idm, training, calibration, {}, recipe, Folder(tmp_path_factory.mktemp("spot")))
+    train_config = TrainConfig(backbone="small", size=SIDE, steps=130, batch=32, seed=0)
+    idm = untrained_idm(training, schema_of(training), train_config, None, (), CPU)
+    fit_idm(idm, training, calibration, {}, train_config, Folder(tmp_path_factory.mktemp("spot")))
     return idm, unseen, [idm.label([episode.views()]) for episode in unseen]
 
 
@@ -104,7 +104,7 @@ def test_a_stored_reconstruction_of_a_frame_does_not_depend_on_the_encoders_choi
 def test_training_on_reconstructed_video_gives_the_same_weights_each_time(tmp_path):
     episodes = [moving_spot(seed) for seed in range(4)]
     split = Split(episodes[:3], episodes[3:], [])
-    recipe = Recipe(backbone="small", size=SIDE, steps=2, batch=4, seed=0)
+    train_config = TrainConfig(backbone="small", size=SIDE, steps=2, batch=4, seed=0)
     for name in "first", "second":
-        train_idm(split, schema_of(episodes), recipe, Folder(tmp_path / name), CPU, unchanged)
+        train_idm(split, schema_of(episodes), train_config, Folder(tmp_path / name), CPU, unchanged)
     assert (tmp_path / "first/idm.safetensors").read_bytes() == (tmp_path / "second/idm.safetensors").read_bytes()

@@ -18,7 +18,7 @@ from reelkit.video.encoding import Encoding, encode
 from reelkit.video.images import resize
 
 # Passes an episode through a world model's autoencoder, and yields all of its frames in consecutive parts.
-Redraw = Callable[[Episode], Iterator[Views]]
+ReconstructEpisode = Callable[[Episode], Iterator[Views]]
 
 FOLDER = "checkpoints/redrawn"
 # crf=0 is lossless. At any other setting, x264's macroblock-tree rate control can encode the same small frames
@@ -28,7 +28,7 @@ NOMINAL_FPS = 16  # an mp4 must state a rate, but these frames are only read by 
 
 
 def reconstructed_episodes(
-    episodes: Mapping[int, Episode], reconstruct: Redraw, size: int, out: Store
+    episodes: Mapping[int, Episode], reconstruct: ReconstructEpisode, size: int, out: Store
 ) -> dict[int, Episode]:
     """Return the episodes with reconstructed video of `size` x `size` pixels. Every training process must call this."""
     stored = out.sizes(FOLDER)
@@ -46,7 +46,7 @@ def remove_reconstructed(out: Store) -> None:
         out.delete(key)
 
 
-def _write(number: int, episode: Episode, reconstruct: Redraw, size: int, out: Store) -> None:
+def _write(number: int, episode: Episode, reconstruct: ReconstructEpisode, size: int, out: Store) -> None:
     parts = [{camera: resize(frames, size, size) for camera, frames in part.items()} for part in reconstruct(episode)]
     for camera, key in _keys(number, episode).items():
         frames = np.concatenate([part[camera] for part in parts])
