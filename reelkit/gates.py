@@ -49,7 +49,7 @@ class Gate(Generic[T]):
 
 def measure_all(gates: Iterable[Gate[T]], subject: T, decimals: int) -> dict[str, float]:
     """Return the metrics of every gate that applies to `subject`."""
-    metrics = {}
+    metrics: dict[str, float] = {}
     for gate in gates:
         metric = gate.measure(subject)
         if isinstance(metric, Mapping):

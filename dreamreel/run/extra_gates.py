@@ -9,11 +9,15 @@ from reelkit.gates import Gate
 from reelkit.user_code import UserCode
 
 
+def built_in_gates() -> list[Gate[Any]]:
+    return [*CHUNK_GATES, *LABEL_GATES]
+
+
 def extra_gates(code: UserCode | None) -> list[Gate[Any]]:
     """Return the gates that the file declares. Raises InputError if it has none, or reuses a built-in gate's name."""
     if code is None:
         return []
-    built_in = {gate.name: gate for gate in (*CHUNK_GATES, *LABEL_GATES)}
+    built_in = {gate.name: gate for gate in built_in_gates()}
     gates = [value for value in code.values() if isinstance(value, Gate) and value not in built_in.values()]
     if not gates:
         raise InputError(f"{code.location} declares no gate with @chunk_gate or @label_gate\n  see docs/extending.md")

@@ -4,16 +4,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dreamreel.run.entries import Entry
+from dreamreel.run.extra_gates import built_in_gates
 from dreamreel.run.manifest import RunManifest
-from gen.gates import CHUNK_GATES
 from gen.stopping import RestDetector, StopRule
-from idm.gates import LABEL_GATES
 from reelkit.gates import GateRule, Metrics, exceeded, gate_of
 
 
 def gate_rules(manifest: RunManifest) -> dict[str, GateRule]:
     """Return the rule of each gate of a run, by the gate's name."""
-    return {gate.name: gate.rule for gate in (*CHUNK_GATES, *LABEL_GATES)} | manifest.extra_gates
+    return {gate.name: gate.rule for gate in built_in_gates()} | manifest.extra_gates
 
 
 @dataclass(frozen=True)

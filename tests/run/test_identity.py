@@ -84,8 +84,7 @@ def test_a_changed_gate_measures_the_stored_chunks_again_and_generates_nothing(s
     (tmp_path / "changed_gates.py").write_text("# the gates of a release that has no gate `noise`\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("dreamreel.run.plan.CHUNK_METRICS", ("changed_gates",))
-    for module in "extra_gates", "rules":
-        monkeypatch.setattr(f"dreamreel.run.{module}.CHUNK_GATES", [g for g in CHUNK_GATES if g.name != "noise"])
+    monkeypatch.setattr("dreamreel.run.extra_gates.CHUNK_GATES", [gate for gate in CHUNK_GATES if gate.name != "noise"])
     shutil.rmtree(Path(config.out, "summaries"))
     assert status(config.out).entries.done == 1
     inline.clear()
