@@ -38,7 +38,7 @@ class Cost:
             return lines
         return (
             f"{lines}\n{self.short_entries:,} of the {self.entries:,} entries have too few chunks to last as long as "
-            f"their real episodes, and may end unfinished: chunks={self.chunks_needed} is enough for all"
+            f"their real episodes, and may end unfinished\n  chunks={self.chunks_needed} is enough for all"
         )
 
 

@@ -8,7 +8,7 @@ from dreamreel.run.jobs import LabelRollout, MakeChunk
 from dreamreel.run.records import ChunkRecord, FailedChunk, LabelRecord
 
 UNFINISHED = "unfinished"  # the reason for rejecting a rollout whose chunks ran out
-RAISE_CHUNKS = "their chunks ran out before their task looked done: raise chunks=, which keeps the chunks that exist"
+RAISE_CHUNKS = "the chunks ran out before the task looked done: raise chunks=, which keeps the chunks that exist"
 
 
 @dataclass(frozen=True)

@@ -79,10 +79,10 @@ class Status:
         }
         lines += [f"\n{text_table((what, ''), counts.items())}\n" for what, counts in tables.items() if counts]
         if UNFINISHED in self.rejections:
-            lines.append(f"{self.rejections[UNFINISHED]} entries were rejected as {UNFINISHED}: {RAISE_CHUNKS}")
+            lines.append(f"{self.rejections[UNFINISHED]} entries were rejected as {UNFINISHED}\n  {RAISE_CHUNKS}")
         if self.unfinished:
             lines.append(
-                f"{self.unfinished} of the episodes are {UNFINISHED}, and stop=never keeps them: {RAISE_CHUNKS}"
+                f"{self.unfinished} of the episodes are {UNFINISHED}, and stop=never keeps them\n  {RAISE_CHUNKS}"
             )
         if self.pixelated_frames:
             lines.append(

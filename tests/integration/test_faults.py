@@ -16,6 +16,7 @@ from ray.cluster_utils import Cluster
 
 from dreamreel.config import RunConfig
 from dreamreel.run.driver import run
+from dreamreel.run.relabel import label_dataset
 from dreamreel.run.resources import GENERATOR_GPU_SHARE
 from dreamreel.run.status import status
 from gen.load import load_model
@@ -133,6 +134,8 @@ def test_what_the_cluster_lacks_is_named(real, tmp_path, cluster, monkeypatch):
     monkeypatch.setattr("dreamreel.cluster.pool.PLACEMENT_TIMEOUT_SECONDS", 1)
     with pytest.raises(WorkError, match="no free GPU"):
         run(RunConfig(dataset=real, out=str(tmp_path / "run"), device="cuda"))
+    with pytest.raises(WorkError, match="no free GPU"):
+        label_dataset("sandbox", real, tmp_path / "labelled", device="cuda")
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="workers do not see what the driver writes"):
         run(RunConfig(dataset=real, out="/proc/self/cwd/unshared"))  # another folder for each process
