@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.gpu import Figures, require
@@ -24,11 +23,12 @@ from benchmarks.gpu.workload import NEGATIVE_PROMPT, PROMPT, REAL, Workload
 from gen.cosmos.family import predict_family
 from gen.cosmos.model import from_pipeline
 from gen.diffusion.latent_model import ONE_STEP_OF_EACH_KIND, LatentModel
-from gen.diffusion.solvers import EdmSolver, Solver, fast_solver
+from gen.diffusion.solvers import EdmSolver, fast_solver
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import WanVae
 from reelkit.hardware import GB
 from tests.support import random_cosmos
+from tests.support.solver_forwards import forwards
 
 FAMILIES = "predict2", "predict2.5"
 STEPS = 35
@@ -54,18 +54,6 @@ class Contender:
     is_compiled: bool
     run: Callable[[], object]
     warm_up: Callable[[], object]
-
-
-def forwards(solver: Solver) -> int:
-    """Return how many times the network runs under one prompt."""
-    guided = []
-
-    def predict_x0(x: Tensor, t: float, guide: bool) -> Tensor:
-        guided.append(guide)
-        return x
-
-    solver(predict_x0, torch.zeros(1, 1, 1))
-    return sum(2 if is_guided else 1 for is_guided in guided)
 
 
 @torch.no_grad()

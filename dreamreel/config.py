@@ -128,7 +128,10 @@ class RunConfig(CommonConfig):
     extra_gates: Location | None = setting(None, "A Python file with [gates of your own](extending.md).")
     tolerance: float = setting(1.0, "Multiplies the margin of every gate. A higher value rejects less.", ge=0, le=1000)
     retries: int | None = setting(
-        None, "How many chunks each entry may discard. By default, `chunks` + 2.", ge=0, le=1000
+        None,
+        "How many chunks each entry may discard. By default, `chunks` + 2, or 0 with `gates=false`.",
+        ge=0,
+        le=1000,
     )
     force: bool = setting(False, "Export even if the [audit](datasets.md#audit) fails.")
     waive: Names = setting(
@@ -161,9 +164,9 @@ class RunConfig(CommonConfig):
     @property
     def spare_chunks(self) -> int:
         """The number of chunks that each entry may discard."""
-        if not self.gates:
-            return 0
-        return self.chunks + EXTRA_RETRIES if self.retries is None else self.retries
+        if self.retries is not None:
+            return self.retries
+        return self.chunks + EXTRA_RETRIES if self.gates else 0
 
     def reaches(self, stage: str) -> bool:
         """Return whether the run includes `stage`, which is one of the values of `until`."""

@@ -35,9 +35,9 @@ def setting(default: object, description: str, **bounds: float) -> Any:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-def settings_class(kind: type[T]) -> type[T]:
-    """Make `kind` a frozen pydantic dataclass whose constructor raises InputError for a bad key or value."""
-    checked: Any = pydantic.dataclasses.dataclass(kind, frozen=True, kw_only=True, config=ConfigDict(extra="forbid"))
+def settings_class(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen pydantic dataclass whose constructor raises InputError for a bad key or value."""
+    checked: Any = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=ConfigDict(extra="forbid"))
     pydantic_init = checked.__init__
 
     def init(self: T, /, **values: object) -> None:
@@ -50,10 +50,10 @@ def settings_class(kind: type[T]) -> type[T]:
     return checked  # type: ignore[no-any-return]
 
 
-def describe(kind: type) -> dict[str, Setting]:
+def describe(cls: type) -> dict[str, Setting]:
     """Return the settings of a class by name, in the order in which they are declared."""
     settings = {}
-    for name, schema in TypeAdapter(kind).json_schema()["properties"].items():
+    for name, schema in TypeAdapter(cls).json_schema()["properties"].items():
         alternatives = schema.get("anyOf", [schema])
         bounds = [(option["minimum"], option["maximum"]) for option in alternatives if "minimum" in option]
         settings[name] = Setting(name, schema["default"], schema["description"], bounds[0] if bounds else None)

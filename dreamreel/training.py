@@ -51,10 +51,10 @@ DINO_SIZE = 224
 def train_idm(config: IdmConfig) -> "Scores":
     """Train, calibrate, and score on held-out episodes. The same call resumes."""
     dataset, out = _inputs(config)
-    split_episodes(dataset, config.seed)
-    model = fit_card(config.model, dataset) if config.model else None
+    split_episodes(dataset, config.seed)  # data that cannot be split is refused before anything starts
+    card = fit_card(config.model, dataset) if config.model else None
     size = _view_size(config, dataset)
-    checks = family_of(model).autoencoder_checks(model) if model else []
+    checks = family_of(card).autoencoder_checks(card) if card else []
     if config.backbone != "small":
         checks.append(partial(_require_backbone, config.backbone))
 
@@ -63,11 +63,11 @@ def train_idm(config: IdmConfig) -> "Scores":
     with _cluster(config):
         on_gpus = use_gpus(config.device, needs_gpu=False)
         findings = check_machines(Needs(on_gpus, checks), out)
-        card = model and pinned(model)
-        claim(out, config, dataset, model, SCORES, model=card and fingerprint(card), size=size)
+        pinned_card = card and pinned(card)
+        claim(out, config, dataset, card, SCORES, model=pinned_card and fingerprint(pinned_card), size=size)
         if _read_scores(out) is None:
             located = replace(config, dataset=dataset.location, out=out.location)
-            train = partial(_train_idm, located, dict(dataset.left_out), card, size)
+            train = partial(_train_idm, located, dict(dataset.left_out), pinned_card, size)
             launch(train, config.workers, on_gpus, findings, out)
     scores = _read_scores(out)
     assert scores
@@ -93,7 +93,7 @@ def _require_backbone(location: str) -> None:
 
 
 def _read_scores(out: Store) -> "Scores | None":
-    """None until training has ended, and also if they or the IDM are damaged: both come again from the checkpoints."""
+    """None until training has ended, or if the scores or the IDM are damaged. The checkpoints then give both again."""
     from dreamreel.scoring import SCORES
     from idm.evaluate import Scores
 
@@ -185,7 +185,7 @@ def _finetune(config: FinetuneConfig, left_out: Reasons, family: Family, base: C
 def _inputs(config: IdmConfig | FinetuneConfig) -> tuple[Dataset, Store]:
     dataset = select_real(find_dataset(config.dataset), config.split, config.episodes, config.tasks)
     if not dataset.schema.cameras:
-        raise InputError(f"{dataset.location} has no camera, and models learn from pictures")
+        raise InputError(f"{dataset.location} has no camera, and models learn from images")
     require_even_sizes(dataset)
     if max(map(len, dataset.episodes)) < 2:
         raise InputError(f"the episodes of {dataset.location} have one frame each, and models learn from motion")

@@ -90,7 +90,7 @@ class StopRule:
         return False if self.is_known_task or is_moving else None
 
     def needs_more_chunks(self, chain: Chain) -> bool:
-        """Return whether some real episodes last longer than this chain, so that a restart would not finish either."""
+        """Return whether some real episodes last longer than this chain. More chunks are then the better cure."""
         return self._steps(chain) < self.longest_steps
 
     def _is_long_enough(self, chain: Chain) -> bool:

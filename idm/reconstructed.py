@@ -20,7 +20,7 @@ from reelkit.video.images import resize
 # Passes an episode through a world model's autoencoder, and yields all of its frames in consecutive parts.
 ReconstructEpisode = Callable[[Episode], Iterator[Views]]
 
-FOLDER = "checkpoints/redrawn"
+FOLDER = "checkpoints/reconstructed"
 # crf=0 is lossless. At any other setting, x264's macroblock-tree rate control can encode the same small frames
 # differently from one call to the next on a CPU with AVX-512, and the trained weights would then differ too.
 ENCODING = Encoding(crf=0, gop=8, pix_fmt="yuv444p")

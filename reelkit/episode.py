@@ -40,7 +40,7 @@ class Origin:
     repeat_of: int | None = None  # an earlier episode of the same dataset, of which this is a copy
     episode_id: str | None = None  # the fingerprint of the continued episode, which a selection or a mix keeps
     entry: int | None = None  # its place among the entries of its run or batch file
-    picture: str | None = None  # its start picture, as typed in the batch file
+    start_image: str | None = None  # its start image, as typed in the batch file
     batch: dict[str, Any] | None = field(default=None, hash=False)  # the user's own keys of its batch item
     finished: bool | None = None  # whether its task looked done at the end; None if that is not known
 

@@ -61,7 +61,7 @@ def _kind_of_format_1(record: Plain) -> str | None:
     if not media:
         return "failed chunk" if record["problem"] else "label metrics"
     kinds = {"tail": "chunk", "start": "calibration", "preview": "labels"}
-    return next((kind for role, kind in kinds.items() if role in media), None)
+    return next((kind for media_field, kind in kinds.items() if media_field in media), None)
 
 
 def upgrade_claim(claim: Plain, current: Plain, dataset: "Dataset", card: Plain | None) -> Plain:

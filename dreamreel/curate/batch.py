@@ -25,14 +25,14 @@ MAX_MISMATCHED_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Item:
-    """One object of a batch file. It starts at a frame of a real episode, or from a start picture and a prompt."""
+    """One object of a batch file. It starts at a frame of a real episode, or from a start image and a prompt."""
 
     prompt: str | None = None
-    input_video: str | None = None  # the start picture
+    input_video: str | None = None  # the start image
     heldout_ep_idx: int | None = None  # the real episode
     init_frame: int | None = None  # the frame of that episode
     seed: int | None = None
-    start_state: tuple[float, ...] | None = None  # the robot's, in the start picture
+    start_state: tuple[float, ...] | None = None  # the robot's, in the start image
     extra: dict[str, Any] = field(default_factory=dict, hash=False)  # the user's own keys
 
 
@@ -50,7 +50,7 @@ def read_batch(location: str | Path, real: Dataset) -> list[Item]:
         where = f"entry {number} of {location}"
         item = _parse_item(stored, where)
         if item.heldout_ep_idx is None and item.init_frame is None:
-            _check_picture_start(item, real, where)
+            _check_image_start(item, real, where)
         else:
             _check_episode_start(item, real, where)
         items.append(item)
@@ -63,7 +63,7 @@ def _parse_item(stored: object, where: str) -> Item:
     return parse_as(Item, stored, where)
 
 
-def _check_picture_start(item: Item, real: Dataset, where: str) -> None:
+def _check_image_start(item: Item, real: Dataset, where: str) -> None:
     if not item.input_video or not item.prompt:
         raise InputError(f"{where} needs heldout_ep_idx and init_frame, or input_video and prompt")
     state = item.start_state
@@ -92,7 +92,7 @@ def _check_episode_start(item: Item, real: Dataset, where: str) -> None:
 
 
 def origin_in(real: Dataset, episode: int | None, start_frame: int, seed: int | None) -> Origin:
-    """Return the origin of a rollout that begins in a real episode, or in a start picture if `episode` is None."""
+    """Return the origin of a rollout that begins in a real episode, or in a start image if `episode` is None."""
     origin = Origin(
         synthetic=True,
         source=as_submitted(real.location),
@@ -122,7 +122,7 @@ def with_origins(dataset: Dataset, real: Dataset, batch: str | Path | None) -> l
         origin = replace(
             origin_in(real, item.heldout_ep_idx, item.init_frame or 0, item.seed),
             entry=entry,
-            picture=item.input_video,
+            start_image=item.input_video,
             batch=item.extra or None,
             model=stored.model,
             idm=stored.idm,

@@ -11,7 +11,7 @@ from reelkit.lerobot.splits import held_out
 
 
 def continues_an_episode(episode: Episode) -> bool:
-    """Tell whether an episode was generated from a frame of a real episode, and not from a start picture."""
+    """Tell whether an episode was generated from a frame of a real episode, and not from a start image."""
     return episode.origin.synthetic and episode.origin.episode is not None
 
 

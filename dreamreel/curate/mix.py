@@ -160,8 +160,8 @@ def _family(episode: Episode, inputs: Sequence[Dataset]) -> str:
     origin = episode.origin
     if lineage.continues_an_episode(episode):
         return lineage.source_id(episode, inputs) or origin.episode_id or f"{origin.source_id}/{origin.episode}"
-    # Start pictures that have no recorded name may all be the same one.
-    return f"picture {origin.picture}" if origin.synthetic else fingerprint(episode)
+    # Start images that have no recorded name may all be the same one.
+    return f"image {origin.start_image}" if origin.synthetic else fingerprint(episode)
 
 
 def _start_is_unknown(episode: Episode, inputs: Sequence[Dataset]) -> bool:

@@ -14,7 +14,7 @@ _BUCKET = re.compile(r'://([^/\\"\s]+)')
 
 
 def redact(provenance: Provenance, location: str) -> Provenance:
-    """Return a copy without `source`, with pictures by file name, and without batch keys that hold a location."""
+    """Return a copy without `source`, with images by file name, and without batch keys that hold a location."""
     buckets = set(_BUCKET.findall(to_json([location, provenance.origins]).decode()))
     withheld = set()
     origins = []
@@ -22,8 +22,8 @@ def redact(provenance: Provenance, location: str) -> Provenance:
         batch = origin.batch or {}
         public = {key: value for key, value in batch.items() if not _names_a_location([key, value], buckets)}
         withheld |= batch.keys() - public.keys()
-        picture = origin.picture and _SEPARATOR.split(origin.picture)[-1]
-        origins.append(replace(origin, source=None, picture=picture, batch=public or None))
+        start_image = origin.start_image and _SEPARATOR.split(origin.start_image)[-1]
+        origins.append(replace(origin, source=None, start_image=start_image, batch=public or None))
     if withheld:
         log.info(f"batch keys are not published where they may name a path or a bucket: {', '.join(sorted(withheld))}")
     return replace(provenance, origins=origins)

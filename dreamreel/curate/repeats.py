@@ -1,7 +1,7 @@
 """Which episodes a mix repeats, and the order that keeps lerobot's evaluation split clean.
 
 lerobot's `eval_split` takes the last ceil(n * eval_split) of each task's n episodes. A family is a real episode with
-its continuations and their repeats, or all that was grown from one start picture. An episode is safe to evaluate on
+its continuations and their repeats, or all that was grown from one start image. An episode is safe to evaluate on
 only if it is alone in its family, so those come last.
 """
 

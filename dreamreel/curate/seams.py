@@ -1,4 +1,4 @@
-"""How far state and picture jump where a real prefix meets a rollout.
+"""How far state and image jump where a real prefix meets a rollout.
 
 A rollout's frame 0 stands for the real frame at which it began, and is often a copy of it. So the steps just after
 that frame are measured too, each against the step that the real episode took there.
@@ -21,7 +21,7 @@ from reelkit.video.thumbnails import distance, thumbnails
 
 SEAM_SECONDS = 0.1  # retiming can spread a tear over more than one frame
 MAX_STATE_JUMP = 2.0  # standard deviations of the real state
-MAX_PICTURE_JUMP = 20.0  # grey levels
+MAX_IMAGE_JUMP = 20.0  # grey levels
 MAX_STEP_RATIO = 2.0  # a generated step may also be the opposite of a real one, and so differ by twice as much
 
 
@@ -52,12 +52,12 @@ def measure_seams(pairs: Mapping[int, tuple[Episode, Episode]], real: Dataset) -
 
         synthetic_images = thumbnails(rollout.views(frames.tolist()))
         real_images = thumbnails(source.views(real_frames.tolist()))
-        picture_jumps = distance(_extra_steps(synthetic_images, real_images), np.zeros(1))  # [steps, cameras]
-        picture_thresholds = np.full_like(picture_jumps, MAX_PICTURE_JUMP)
-        picture_thresholds[1:] += MAX_STEP_RATIO * distance(real_images[1:], real_images[:-1])
+        image_jumps = distance(_extra_steps(synthetic_images, real_images), np.zeros(1))  # [steps, cameras]
+        image_thresholds = np.full_like(image_jumps, MAX_IMAGE_JUMP)
+        image_thresholds[1:] += MAX_STEP_RATIO * distance(real_images[1:], real_images[:-1])
 
-        is_torn = (state_jumps > state_thresholds).any() or (picture_jumps > picture_thresholds).any()
-        return Seam(float(state_jumps.max(initial=0)), float(picture_jumps.max()), bool(is_torn))
+        is_torn = (state_jumps > state_thresholds).any() or (image_jumps > image_thresholds).any()
+        return Seam(float(state_jumps.max(initial=0)), float(image_jumps.max()), bool(is_torn))
 
     seams = track(prefetch_map(measure, pairs.values()), "measuring seams", len(pairs))
     return dict(zip(pairs, seams, strict=True))
@@ -75,7 +75,7 @@ def seam_finding(seams: Mapping[int, Seam]) -> Finding:
         "seam",
         "FAIL",
         f"{len(torn)} of {len(seams)} episodes ({numbers}) tear away from their real prefix, by up to "
-        f"{state_jump:.1f} standard deviations in state and {picture_jump:.0f} grey levels in the picture; "
+        f"{state_jump:.1f} standard deviations in state and {picture_jump:.0f} grey levels in the image; "
         "check the real dataset, or leave them out with `convert --drop`",
     )
 

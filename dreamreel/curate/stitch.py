@@ -37,7 +37,7 @@ class Stitched:
         return (
             f"{self.dataset}: {self.episodes} episodes, {self.real_frames} real frames and {self.synthetic_frames} "
             f"synthetic\nlargest jump at a seam: {self.state_jump:.3f} standard deviations in state, "
-            f"{self.picture_jump:.1f} grey levels in the picture"
+            f"{self.picture_jump:.1f} grey levels in the image"
         )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dreamreel.locations import open_out
 from dreamreel.report.pages import render
-from dreamreel.report.statistics import ALPHA, Count, fisher, holm, rate, stratified, wilson
+from dreamreel.report.statistics import ALPHA, SuccessCount, fisher, holm, rate, stratified_difference, wilson
 from dreamreel.report.trials import UNNAMED_LAYOUT, Trial, read_trials
 from reelkit.errors import InputError, choices
 from reelkit.hashing import digest
@@ -25,7 +25,7 @@ VIDEO_SUFFIXES = ".mp4", ".m4v", ".mov", ".webm", ".mkv"
 FORMULA_PREFIXES = "=", "+", "-", "@", "\t", "\r"  # a spreadsheet runs text that starts with one of these
 MAX_TASKS_NAMED = 4  # in a warning
 
-Counts = dict[str, dict[str, Count]]  # by task, then by policy
+Counts = dict[str, dict[str, SuccessCount]]  # by task, then by policy
 
 
 @dataclass(frozen=True)
@@ -207,7 +207,7 @@ def _contrasts(counts: Counts, pairs: list[tuple[str, str]]) -> Iterator[Contras
             if policy in by_policy and against in by_policy
         ]
         if shared:
-            yield Contrast(policy, against, len(shared), *stratified(shared))
+            yield Contrast(policy, against, len(shared), *stratified_difference(shared))
 
 
 def _warnings(trials: list[Trial], counts: Counts, policies: list[str]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scipy.stats import binomtest, fisher_exact, norm
 
-Count = tuple[int, int]  # successes, trials
+SuccessCount = tuple[int, int]  # successes, trials
 
 ALPHA = 0.05  # the level of every test, so intervals cover 95%
 POWER = 0.8  # the chance of finding a difference that is called detectable
@@ -23,20 +23,20 @@ class Difference(NamedTuple):
     detectable: float
 
 
-def rate(count: Count) -> float:
+def rate(count: SuccessCount) -> float:
     """Return the share of the trials that succeeded."""
     successes, trials = count
     return successes / trials
 
 
 @cache
-def wilson(count: Count) -> tuple[float, float]:
+def wilson(count: SuccessCount) -> tuple[float, float]:
     """Return the 95% Wilson interval of a success rate."""
     interval = binomtest(*count).proportion_ci(1 - ALPHA, method="wilson")
     return float(interval.low), float(interval.high)
 
 
-def fisher(a: Count, b: Count) -> float:
+def fisher(a: SuccessCount, b: SuccessCount) -> float:
     """Return the p-value of Fisher's two-sided exact test that two success rates are equal."""
     table = [[successes, trials - successes] for successes, trials in (a, b)]
     return float(fisher_exact(table).pvalue)
@@ -54,7 +54,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def stratified(pairs: Sequence[tuple[Count, Count]]) -> Difference:
+def stratified_difference(pairs: Sequence[tuple[SuccessCount, SuccessCount]]) -> Difference:
     """Return the success rate of policy A minus that of policy B, from their counts (A, B) on each task.
 
     Each task is compared only with itself, with Mantel-Haenszel weights, so a policy gains nothing from having had
@@ -82,13 +82,13 @@ def stratified(pairs: Sequence[tuple[Count, Count]]) -> Difference:
     )
 
 
-def _mantel_haenszel_weight(a: Count, b: Count) -> float:
+def _mantel_haenszel_weight(a: SuccessCount, b: SuccessCount) -> float:
     _, trials_a = a
     _, trials_b = b
     return trials_a * trials_b / (trials_a + trials_b)
 
 
-def _variance_if_equal(a: Count, b: Count) -> float:
+def _variance_if_equal(a: SuccessCount, b: SuccessCount) -> float:
     """The variance of the difference of two rates, if both policies have the same true rate."""
     successes_a, trials_a = a
     successes_b, trials_b = b

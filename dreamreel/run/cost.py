@@ -82,7 +82,7 @@ def cost_of(plan: Plan) -> Cost:
 
 
 def _chunks_needed(plan: Plan) -> list[int]:
-    """For each entry: enough to last as long as its real episode does, or a typical one for a start picture."""
+    """For each entry: enough to last as long as its real episode does, or a typical one for a start image."""
     dataset = plan.dataset
     lengths = dict(zip(dataset.numbers, map(len, dataset.episodes), strict=True))
     typical = sorted(lengths.values())[len(lengths) // 2]

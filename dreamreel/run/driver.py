@@ -70,7 +70,7 @@ def run(config: RunConfig, load: LoadModel = load_model) -> Status:
         log.info(f"the run lives in {planned.store.location}\n{cost_of(planned)}")
         if not config.reaches("generate"):
             return summarise(planned.manifest, [])
-        _write_manifest(planned)
+        _begin(planned)
         incidents = Incidents(planned.store)
         incidents.begin_with(findings.problems)
         with Pool(incidents, config.deadline, unusable=findings.problems.keys()) as pool:
@@ -95,13 +95,16 @@ def _finished_already(planned: Plan) -> Status | None:
     return None
 
 
-def _write_manifest(planned: Plan) -> None:
+def _begin(planned: Plan) -> None:
+    """Write the manifest, and remove what says how the last such command ended."""
     store = planned.store
     migrations.keep_manifest_of_format_1(store)
     if planned.inherited_folder:
         store.create(f"{planned.inherited_folder}/{migrations.HEIR}", planned.chunks_id.encode())
     store.write(MANIFEST, to_json(planned.manifest))
     store.delete(planned.manifest.summary_key)
+    for key in store.sizes(planned.manifest.failures_folder):
+        store.delete(key)  # each command gives those entries another chance
 
 
 class Driver:
@@ -177,7 +180,7 @@ class Driver:
         return allowed
 
     def _start_workers(self) -> None:
-        """Their models then load side by side, and while the driver prepares their inputs."""
+        """Start the workers early, so that their models load in parallel while the driver prepares their inputs."""
         self.pool.warm_up(MakeChunk, LabelRollout)
         if self.config.reaches("export"):
             self.pool.warm_up(JoinVideos)
@@ -205,8 +208,6 @@ class Driver:
         self._start_workers()
         for attempt in next((state.attempts for state in self.states if state.outcome == "done"), []):
             self.pool.trust(attempt.job)
-        for key in self.store.sizes(self.manifest.failures_folder):
-            self.store.delete(key)  # those entries get another chance
         self._follow_to_the_end(waiting)
 
     def _follow(self, number: int) -> None:

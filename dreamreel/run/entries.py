@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,16 +26,17 @@ _GOLDEN = (5**0.5 - 1) / 2  # steps of this size cover 0 to 1 evenly, however ma
 
 @dataclass(frozen=True)
 class Entry:
-    task: str  # of the real episode, or of the start picture
+    task: str  # of the real episode, or of the start image
     prompt: str  # what the model is told
     seed: int
     episode: int | None = None
     start_frame: int = 0
-    picture: str | None = None  # where the start picture is, for an entry with no real episode
-    picture_id: str | None = None
-    start_state: tuple[float, ...] | None = None  # in that picture, if known
+    # For an entry with no real episode: where its start image is, and the hash of that file.
+    start_image: str | None = field(default=None, metadata={"alias": "picture"})
+    start_image_id: str | None = field(default=None, metadata={"alias": "picture_id"})
+    start_state: tuple[float, ...] | None = None  # in that image, if known
     instruction: str | None = None  # what a batch file asks for in place of the real episode's task
-    input_video: str | None = None  # the start picture, as typed in the batch file
+    input_video: str | None = None  # the start image, as typed in the batch file
     user_keys: dict[str, Any] | None = None  # the batch file's other keys
 
     @property
@@ -44,7 +45,7 @@ class Entry:
 
     @cached_property
     def id(self) -> str:
-        start = self.episode, self.start_frame, self.picture_id, *(self.start_state or ())
+        start = self.episode, self.start_frame, self.start_image_id, *(self.start_state or ())
         return digest(self.task, self.prompt, self.seed, *start)
 
 
@@ -98,18 +99,19 @@ def _from_item(item: Item, number: int, config: RunConfig, dataset: Dataset, car
 
     assert item.prompt and item.input_video
     task = card.task(item.prompt)
-    picture = item.input_video if "://" in item.input_video else item.input_video.replace("\\", "/")
+    start_image = item.input_video if "://" in item.input_video else item.input_video.replace("\\", "/")
     folder = posixpath.dirname(str(config.entries)) or "."
-    if "://" not in picture and open_store(folder).exists(picture):  # beside the batch file, or else as NVIDIA reads it
-        picture = posixpath.join(folder, picture)
-    data = read_file(picture)
-    _start_picture(picture, data, card, dataset)
+    # Beside the batch file; or else from the working directory, as NVIDIA reads it.
+    if "://" not in start_image and open_store(folder).exists(start_image):
+        start_image = posixpath.join(folder, start_image)
+    data = read_file(start_image)
+    _decode_start_image(start_image, data, card, dataset)
     return Entry(
         task,
         prompt=card.prompt(task if card.prompts else item.prompt),
         seed=seed,
-        picture=picture,
-        picture_id=digest(data),
+        start_image=start_image,
+        start_image_id=digest(data),
         start_state=item.start_state,
         input_video=item.input_video,
         user_keys=item.extra or None,
@@ -119,11 +121,11 @@ def _from_item(item: Item, number: int, config: RunConfig, dataset: Dataset, car
 def start_of(entry: Entry, dataset: Dataset, card: Card, context: int) -> Views:
     """Each camera's real start frame; and tiled, that frame as `first` and the first chunk's `context`."""
     if entry.episode is None:
-        assert entry.picture
-        data = read_file(entry.picture)
-        if digest(data) != entry.picture_id:
-            raise InputError(f"{entry.picture} has changed since the run began\n  run the command again to use it")
-        tiled = _start_picture(entry.picture, data, card, dataset)
+        assert entry.start_image
+        data = read_file(entry.start_image)
+        if digest(data) != entry.start_image_id:
+            raise InputError(f"{entry.start_image} has changed since the run began\n  run the command again to use it")
+        tiled = _decode_start_image(entry.start_image, data, card, dataset)
         views = card.tiling.split(tiled, dataset.schema.cameras)
         # The gates' limits are relative to compressed frames, beside which a photograph would make any chunk look soft.
         first = card.tiling.join({key: _compressed(frame, dataset.template, key) for key, frame in views.items()})
@@ -138,17 +140,17 @@ def _compressed(frame: Frames, template: DatasetSpec, camera: str) -> Frames:
     return Clip.of(encode(frame, template.fps, template.encoding(camera)), 1).read()
 
 
-def _start_picture(location: str, data: bytes, card: Card, dataset: Dataset) -> Frames:
-    """A picture, or a video's last frame, with the cameras already tiled as the card says."""
+def _decode_start_image(location: str, data: bytes, card: Card, dataset: Dataset) -> Frames:
+    """An image, or a video's last frame, with the cameras already tiled as the card says."""
     if location.lower().endswith((".mp4", ".mov", ".mkv", ".webm", ".avi")):
-        reel = VideoFile(location, data)
-        picture = reel.decode([reel.num_frames - 1])
+        video = VideoFile(location, data)
+        start_image = video.decode([video.num_frames - 1])
     else:
-        picture = decode_image(data, location)
-    height, width = picture.shape[1:3]
+        start_image = decode_image(data, location)
+    height, width = start_image.shape[1:3]
     if len(dataset.schema.cameras) > 1 and not 0.9 < (width / height) / (card.width / card.height) < 1.1:
         raise InputError(
             f"{location} is {width}x{height}, and the model's frame is {card.width}x{card.height}\n"
-            "  a start picture must hold every camera, tiled as in the model's card"
+            "  a start image must hold every camera, tiled as in the model's card"
         )
-    return resize(picture, card.height, card.width)
+    return resize(start_image, card.height, card.width)

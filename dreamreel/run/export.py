@@ -41,7 +41,7 @@ def origin_of(real: Dataset, manifest: RunManifest, number: int | None, state: R
     return replace(
         origin_in(real, entry.episode, entry.start_frame, entry.seed),
         entry=number,
-        picture=entry.input_video,
+        start_image=entry.input_video,
         batch=entry.user_keys,
         model=manifest.model,
         idm=manifest.idm,

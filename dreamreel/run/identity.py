@@ -1,28 +1,17 @@
-"""The hashes that name a run's results. Each covers the content that made the result, and no name or location."""
+"""The hashes that name a run's results. Each covers the content that made the result, wherever that content lies."""
 
-from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-
-from dreamreel.cluster.actor import DamagedError
-from dreamreel.locations import fit_card
-from dreamreel.run.media import load_npz
 from gen.card import Card
-from gen.sources import fingerprint, pinned
-from reelkit import migrations
-from reelkit.errors import InputError
+from gen.sources import fingerprint
 from reelkit.hashing import digest
 from reelkit.lerobot.reader import Dataset
 from reelkit.storage.file_hashes import file_hashes
-from reelkit.storage.store import Store
 
 # The modules whose code decides the metrics.
 CHUNK_METRICS = "gen.gates", "gen.progress", "reelkit.video.thumbnails"
 LABEL_METRICS = "idm.gates", "reelkit.motion"
-MAX_COMPARED_STARTS = 8
-MAX_DECODER_DIFFERENCE = 1.0  # grey levels, on average
 
 
 def code_id(modules: tuple[str, ...]) -> str:
@@ -35,7 +24,7 @@ def video_id(dataset: Dataset) -> str:
     """Return a hash of each camera's files under their own names, and of the tables that locate episodes in them."""
     cameras = [camera.key for camera in dataset.schema.cameras]
     keys = [key for key in dataset.files if key.startswith("meta/episodes/") or any(name in key for name in cameras)]
-    if not all(any(name in key for key in keys) for name in cameras):  # its pictures are inside the rows
+    if not all(any(name in key for key in keys) for name in cameras):  # its images are inside the rows
         keys += [key for key in dataset.files if key.startswith("data/")]
     return digest(file_hashes(dataset.store, keys))
 
@@ -43,48 +32,3 @@ def video_id(dataset: Dataset) -> str:
 def model_id(card: Card) -> str:
     """Return the name by which runs and origins know a world model."""
     return f"{card.family}-{fingerprint(card)}"
-
-
-def inherited_folder(
-    store: Store, chunks_id: str, dataset: Dataset, card: Card, sampler: str, context: int
-) -> str | None:
-    """Return the folder in which the first release kept these same chunks, if the run has one.
-
-    That release named folders by samples of the files. So the folder is taken only if nothing shows that it was made
-    from other content, and then belongs to `chunks_id` alone.
-    """
-    first_manifest = migrations.manifest_of_format_1(store)
-    if first_manifest is None:
-        return None
-    folder = migrations.rollouts_of_format_1(dataset, asdict(card), sampler, context)
-    if folder is None or not store.exists(f"{folder}/{migrations.REFERENCES_OF_FORMAT_1}"):
-        return None
-    if (heir := store.get(f"{folder}/{migrations.HEIR}")) is not None:
-        return folder if heir.decode() == chunks_id else None
-    if first_manifest["rollouts"] != folder:
-        return folder
-    is_same = _same_model(first_manifest["config"]["model"], card, dataset) and _same_starts(
-        store, first_manifest, dataset
-    )
-    return folder if is_same else None
-
-
-def _same_model(name: str, card: Card, dataset: Dataset) -> bool:
-    try:
-        return fingerprint(pinned(fit_card(name, dataset))) == fingerprint(pinned(card))
-    except InputError:  # it has been moved, so the folder's name is all that is known
-        return True
-
-
-def _same_starts(store: Store, manifest: migrations.Plain, dataset: Dataset) -> bool:
-    """Whether the start frames that the run stored are still those of the dataset, camera by camera."""
-    in_episodes = [entry for entry in manifest["entries"] if entry["episode"] is not None]
-    for entry in in_episodes[:MAX_COMPARED_STARTS]:
-        try:
-            stored = load_npz(store, migrations.start_of_format_1(manifest, entry))
-        except DamagedError:
-            continue
-        views = (dataset.whole or dataset).episode(entry["episode"]).views([entry["start_frame"]])
-        if any(np.abs(stored[key] - frame.astype(int)).mean() > MAX_DECODER_DIFFERENCE for key, frame in views.items()):
-            return False
-    return True

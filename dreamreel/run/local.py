@@ -1,6 +1,7 @@
 """Rollouts in this process, for a notebook: the same chain loop and workers as a run, with no Ray and no `out`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,13 +31,16 @@ T = TypeVar("T")
 
 
 class LocalRun:
-    """Loads the world model and the IDM once, calibrates the gates, and then makes rollouts one at a time."""
+    """Loads the world model and the IDM once, calibrates the gates, and then makes rollouts one at a time.
+
+    It keeps each chunk in memory as compressed video. For more than a few hundred rollouts, use a run.
+    """
 
     def __init__(self, config: RunConfig, load: LoadModel = load_model) -> None:
         """The settings `out`, `entries`, `start`, `workers`, `deadline` and `waive` have no effect here."""
         if not config.reaches("label"):
             raise InputError(f"a LocalRun labels its rollouts, so it does not take until={config.until}")
-        self.plan = make_plan(config, MemoryStore())
+        self.plan = make_plan(replace(config, entries=1), MemoryStore())
         family = family_of(self.plan.card)
         device = "cuda" if use_gpus(config.device, family.needs_gpu, "hours for each chunk") else "cpu"
         prompts = self._prompts()

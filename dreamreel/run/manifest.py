@@ -22,7 +22,7 @@ class RunManifest:
     key: str  # equal for manifests that have the same result
     config: RunConfig
     dataset: str  # where the real episodes were
-    schema: Schema | None = None  # theirs; None where an earlier release did not keep it
+    schema: Schema | None = None  # of the real dataset; None where an earlier release did not keep it
     model: str  # fingerprints
     idm: str
     rollouts: str  # the folder of the chunks' records, named by all that a chunk depends on

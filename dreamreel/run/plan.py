@@ -15,7 +15,8 @@ from dreamreel.curate.verdict import require_checks
 from dreamreel.locations import find_dataset, find_idm, fit_card, open_out, require_even_sizes
 from dreamreel.run.entries import Entry, make_entries
 from dreamreel.run.extra_gates import extra_gates
-from dreamreel.run.identity import CHUNK_METRICS, LABEL_METRICS, code_id, inherited_folder, model_id, video_id
+from dreamreel.run.identity import CHUNK_METRICS, LABEL_METRICS, code_id, model_id, video_id
+from dreamreel.run.inheritance import inherited_folder
 from dreamreel.run.manifest import MANIFEST, DamagedManifestError, RunManifest, manifest_key, read_manifest
 from gen import guardrail
 from gen.card import Card

@@ -27,16 +27,16 @@ def rollout(state: RolloutState, records: RecordIndex, rules: Rules) -> None:
     stop = rules.stop_rule(state.entry)
 
     for restart in count():
-        chain = state.begin_chain()
-        while len(chain) < config.chunks:
+        state.begin_chain()
+        while len(state.chain) < config.chunks:
             chunk = first_passing_attempt(state, restart, records, rules)
             if chunk is None:
                 break
-            chain.append(chunk)
-            if config.stop == "done" and stop.frames_if_done(chain):
+            state.chain.append(chunk)
+            if config.stop == "done" and stop.frames_if_done(state.chain):
                 break
 
-        frames, state.finished = frames_to_label(chain, rules, state)
+        frames, state.finished = frames_to_label(state, rules)
         is_unfinished = state.finished is False and rules.manifest.rejects_unfinished
         if frames and not is_unfinished:
             if not config.reaches("label"):
@@ -45,9 +45,10 @@ def rollout(state: RolloutState, records: RecordIndex, rules: Rules) -> None:
             if not labels.failed_gates:
                 return state.accept(labels.record)
 
-        if is_unfinished and stop.needs_more_chunks(chain):
+        if is_unfinished and stop.needs_more_chunks(state.chain):
             return state.reject(UNFINISHED)
-        if is_hopeless(state.attempts[-1], rules) or len(state.chunks) > config.spare_chunks:
+        would_discard = len(state.chunks)  # a restart discards the chain too
+        if is_hopeless(state.attempts[-1], rules) or would_discard > config.spare_chunks:
             return state.reject(UNFINISHED if is_unfinished else state.attempts[-1].failed_gates[0])
 
 
@@ -77,15 +78,17 @@ def first_passing_attempt(state: RolloutState, restart: int, records: RecordInde
         state.attempts.append(ChunkAttempt(restart, position, job, record, failed_gates))
         if isinstance(record, ChunkRecord) and not failed_gates:
             return record
-        if is_hopeless(state.attempts[-1], rules) or len(state.chunks) - position > manifest.config.spare_chunks:
+        discarded = len(state.chunks) - len(state.chain)
+        if is_hopeless(state.attempts[-1], rules) or discarded > manifest.config.spare_chunks:
             break
     return None
 
 
-def frames_to_label(chain: list[ChunkRecord], rules: Rules, state: RolloutState) -> tuple[int, bool | None]:
+def frames_to_label(state: RolloutState, rules: Rules) -> tuple[int, bool | None]:
     """Return how many of an ended chain's frames to keep, which may be none, and whether its task looks finished."""
     config = rules.manifest.config
     stop = rules.stop_rule(state.entry)
+    chain = state.chain
     ended_early = len(chain) < config.chunks
     if (ended_early or config.stop == "done") and (frames := stop.frames_if_done(chain)):
         return frames, True

@@ -69,10 +69,9 @@ class RolloutState:
         """The frames of its chain that the guardrail changed."""
         return sum(chunk.pixelated_frames for chunk in self.chain)
 
-    def begin_chain(self) -> list[ChunkRecord]:
+    def begin_chain(self) -> None:
         self.chain = []
         self.finished = None
-        return self.chain
 
     def accept(self, labels: LabelRecord) -> None:
         self.outcome = "done"

@@ -36,15 +36,17 @@ class JobRunner:
 
         Yields each item as it finishes, and None while work goes on. Raises DamagedError at the end if a job needs
         something damaged that its own step does not make; see `with_repairs`.
+
+        An item's first step runs on another thread, to upload its inputs early. No two steps of one item run at once.
         """
-        unmet: list[str] = []
+        damaged_inputs: list[str] = []
 
         def next_job(item: T) -> tuple[Job[Any], str] | None:
             job = pending_job(partial(step, item))
             if job is None:
                 return None
             if damaged := self._damaged.intersection(job.inputs):
-                unmet.extend(damaged)
+                damaged_inputs.extend(damaged)
                 return None
             return self.inputs.prepare(job), self.records.next_key(job)
 
@@ -54,8 +56,8 @@ class JobRunner:
             return item
 
         yield from schedule(prefetch_map(with_inputs_uploaded, items), next_job, self._on_result, self.pool)
-        if unmet:
-            raise DamagedError(unmet[0])
+        if damaged_inputs:
+            raise DamagedError(damaged_inputs[0])
 
     def run_all(self, items: Sequence[T], step: Callable[[T], object], doing: str, name: Callable[[T], str]) -> None:
         """Like `run`, with a progress line. Raises WorkError, with the item's `name`, if any item fails."""

@@ -28,7 +28,7 @@ def status(run: str | Path) -> Status:
     if summary := read_summary(store, manifest):
         return summary
     _, states = read_rollouts(store, manifest)
-    return _with_locations(store, summarise(manifest, states))
+    return _with_locations(store, manifest, summarise(manifest, states))
 
 
 def state_of(entry: Entry, records: RecordIndex, rules: Rules) -> RolloutState:
@@ -57,7 +57,7 @@ def read_rollouts(store: Store, manifest: RunManifest) -> tuple[Rules, list[Roll
 def write_summary(store: Store, manifest: RunManifest, summary: Status) -> Status:
     """Store how the run has ended, with locations relative to the run. Returns it with absolute ones."""
     store.write(manifest.summary_key, to_json(summary, indent=2))
-    return _with_locations(store, summary)
+    return _with_locations(store, manifest, summary)
 
 
 def read_summary(store: Store, manifest: RunManifest) -> Status | None:
@@ -74,16 +74,17 @@ def read_summary(store: Store, manifest: RunManifest) -> Status | None:
         if damaged := damaged_files(store, export):
             stopped = f"{store.where(export.folder)}/{damaged[0]} is damaged: the run's own command makes it again"
             summary = replace(summary, complete=False, dataset=None, stopped=stopped)
-    return _with_locations(store, summary)
+    return _with_locations(store, manifest, summary)
 
 
-def _with_locations(store: Store, summary: Status) -> Status:
+def _with_locations(store: Store, manifest: RunManifest, summary: Status) -> Status:
     incidents = Incidents(store)
+    has_own_page = manifest.key.encode() in (store.get(REPORT) or b"")  # and not that of other settings
     errors = len(incidents.errors.sizes())
     return replace(
         summary,
         dataset=summary.dataset and store.where(summary.dataset),
-        report=store.where(REPORT) if store.exists(REPORT) else None,
+        report=store.where(REPORT) if has_own_page else None,
         set_aside=incidents.set_aside_places(),
         worker_errors=errors,
         tracebacks=incidents.errors.location if errors else None,

@@ -142,7 +142,7 @@ def read_listing(store: Store, info: Info, keys: dict[str, int], faults: list[st
         doubled = next(number for number in numbers if numbers.count(number) > 1)
         raise InputError(f"{store.where(name)} lists episode {doubled} twice")
     if numbers != list(range(len(numbers))):
-        faults.append(f"{name} is out of order or has gaps, so lerobot shows another episode's pictures")
+        faults.append(f"{name} is out of order or has gaps, so lerobot shows another episode's images")
     return sorted(listing, key=lambda meta: meta.number)
 
 

@@ -55,7 +55,7 @@ def encode(frames: Iterable[Frames], fps: float, encoding: Encoding) -> bytes:
     first = next(remaining)
     height, width = first.shape[:2]
     if encoding.pix_fmt == "yuv420p" and (height % 2 or width % 2):
-        raise InputError(f"{width}x{height} pictures cannot be stored as 4:2:0 video, which needs even sizes")
+        raise InputError(f"{width}x{height} images cannot be stored as 4:2:0 video, which needs even sizes")
 
     buffer = io.BytesIO()
     reformatter = VideoReformatter()

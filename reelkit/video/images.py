@@ -25,7 +25,7 @@ def decode_image(data: bytes, where: str) -> Frames:
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
         return np.array(image.convert("RGB"))[None]
     except OSError:
-        raise InputError(f"{where} cannot be read as a picture") from None
+        raise InputError(f"{where} cannot be read as an image") from None
 
 
 def encode_image(frame: Frames, extension: str = ".png") -> bytes:

@@ -159,7 +159,7 @@ def test_the_evaluation_split_of_a_mix_holds_no_relative_of_a_training_episode(t
 
 def test_rollouts_from_one_start_picture_are_relatives(toy, tmp_path):
     pictures = [20, 21, 22, 23, 22, 23]
-    origins = (replace(origin_in(toy, None, 0, seed), picture=f"{n}.png") for seed, n in enumerate(pictures))
+    origins = (replace(origin_in(toy, None, 0, seed), start_image=f"{n}.png") for seed, n in enumerate(pictures))
     other = write(tmp_path / "b1", [episode(n, 70, AWKWARD[n % 2], next(origins)) for n in pictures])
     result = mix(toy.location, other, tmp_path / "out", share=0.32)
     assert result.eval_split == 0.5 and not leaks(result.dataset, 0.7) and leaks(result.dataset, 0.8)

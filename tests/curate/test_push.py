@@ -176,15 +176,15 @@ def test_no_path_and_no_bucket_name_is_published(hub, tmp_path, capsys):
         "bucket": "ada-other",
     }
     origins = [
-        Origin(True, "/home/ada/real", "abc", picture="/home/ada/starts/0.png", batch=batch),
-        Origin(True, "s3://ada-private/real", "abc", picture="ada\\1.png"),
+        Origin(True, "/home/ada/real", "abc", start_image="/home/ada/starts/0.png", batch=batch),
+        Origin(True, "s3://ada-private/real", "abc", start_image="ada\\1.png"),
     ]
     local = write(tmp_path / "local", [episode(n, 9, origin=origin) for n, origin in enumerate(origins)])
     before = files(local)
     push(local, "lab/x", public=True)
     assert not [name for name, data in hub.commits[-1].items() if name.endswith((".json", ".md")) and b"ada" in data]
     published = json.loads(hub.commits[-1]["meta/dreamreel.json"])["origins"]
-    assert [(one["source_id"], one["picture"]) for one in published] == [("abc", "0.png"), ("abc", "1.png")]
+    assert [(one["source_id"], one["start_image"]) for one in published] == [("abc", "0.png"), ("abc", "1.png")]
     assert published[0]["batch"] == {"kitchen": "k4", "tries": [1, 2]} and "output_video" in capsys.readouterr().err
     assert files(local) == before
 

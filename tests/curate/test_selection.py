@@ -93,7 +93,7 @@ def test_an_origin_names_its_entry_its_picture_and_the_users_own_keys(eight, tmp
     (tmp_path / "batch.json").write_text(json.dumps(items))
     clips = open_dataset(dataset(tmp_path / "clips", [5, 5]))
     stored = open_dataset(write(tmp_path / "out", with_origins(clips, open_dataset(eight), tmp_path / "batch.json")))
-    assert [(e.origin.entry, e.origin.picture, e.origin.batch) for e in stored.episodes] == [
+    assert [(e.origin.entry, e.origin.start_image, e.origin.batch) for e in stored.episodes] == [
         (0, None, None),
         (1, "starts/b.png", {"kitchen": 4, "extra": [1]}),
     ]

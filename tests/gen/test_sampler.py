@@ -7,7 +7,6 @@ import torch
 from PIL import Image
 from torch.nn.attention import SDPBackend
 
-from benchmarks.sampler import forwards
 from gen.chain import next_chunk
 from gen.cosmos.model import from_pipeline
 from gen.cosmos.stock import StockOmni, StockPredict
@@ -22,6 +21,7 @@ from reelkit.errors import HardwareError, InputError
 from reelkit.storage.folder import Folder
 from reelkit.training.loop import Stage, fit
 from tests.support import random_cosmos
+from tests.support.solver_forwards import forwards
 
 CPU = torch.device("cpu")
 PROMPT = "close the drawer"

@@ -171,10 +171,10 @@ def test_each_episode_is_reconstructed_once_in_whole_chunks_even_if_training_is_
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(training._Optimisers, "step", lambda *_: 1 / 0)
         train_idm(config)
-    assert len(list(tmp_path.glob("checkpoints/redrawn/*.mp4"))) == 4 * 3
+    assert len(list(tmp_path.glob("checkpoints/reconstructed/*.mp4"))) == 4 * 3
     train_idm(config)
     assert clips == [33] * sum(math.ceil((len(one) - 1) / 32) for one in find_dataset(real).episodes)
-    assert not (tmp_path / "checkpoints/redrawn").exists()
+    assert not (tmp_path / "checkpoints/reconstructed").exists()
 
 
 def test_a_pretrained_backbone_is_tuned_and_stored_whole(config, tmp_path):

@@ -91,7 +91,7 @@ READ_PAST = {
     "pandas index": lambda f: rewrite_tasks(f, "task"),
     "lacks its pandas": lambda f: rewrite_tasks(f, "__index_level_0__"),
     "wrong instructions": lambda f: edit_rows(f / TASKS, list.reverse),
-    "another episode's pictures": lambda f: edit_rows(f / EPISODES, list.reverse),
+    "another episode's images": lambda f: edit_rows(f / EPISODES, list.reverse),
     "are out of order": lambda f: edit_rows(f / DATA, list.reverse),
     "counts 5 frames": lambda f: edit_json(f / INFO, lambda info: info.update(total_frames=5)),
     "rates disagree": lambda f: edit_json(f / INFO, lambda info: info.update(fps=8)),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dreamreel.report.compare import compare
-from dreamreel.report.statistics import holm, stratified, wilson
+from dreamreel.report.statistics import holm, stratified_difference, wilson
 from reelkit.errors import InputError
 
 TRIALS = "policy,task,layout,seed,success\nB0,open,1,0,1\nB0,open,2,0,0\nB2,open,1,0,1\nB2,open,2,0,1\n"
@@ -34,15 +34,16 @@ def test_the_statistics_agree_with_independent_ones():
     assert wilson((0, 20)) == pytest.approx((0, 0.1611), abs=1e-4)
     assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
     # Newcombe (1998), 56/70 against 48/80.
-    assert stratified([((56, 70), (48, 80))])[:3] == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
+    assert stratified_difference([((56, 70), (48, 80))])[:3] == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
 
 
 def test_the_overall_interval_covers_and_is_not_fooled_by_easy_tasks():
-    assert stratified([((90, 100), (9, 10)), ((1, 10), (10, 100))])[0] == pytest.approx(0)
+    assert stratified_difference([((90, 100), (9, 10)), ((1, 10), (10, 100))])[0] == pytest.approx(0)
     rng = np.random.default_rng(0)
     rates = [0.05, 0.3, 0.5, 0.85]
     draws = [
-        stratified([((rng.binomial(15, p + 0.1), 15), (rng.binomial(15, p), 15)) for p in rates]) for _ in range(500)
+        stratified_difference([((rng.binomial(15, p + 0.1), 15), (rng.binomial(15, p), 15)) for p in rates])
+        for _ in range(500)
     ]
     assert 0.93 < np.mean([low <= 0.1 <= high for _, low, high, _ in draws]) < 0.995
 

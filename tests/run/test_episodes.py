@@ -120,7 +120,7 @@ def test_after_a_rejection_each_origin_still_names_its_entry_its_picture_and_the
         items.append({"input_video": f"{number}.png", "prompt": episode.task, "kitchen": f"k{number}"})
     items[0]["start_state"] = (episode.state[0] + 1).tolist()  # which the gate `start` rejects
     made = find_dataset(run(with_batch(replace(small, gates=True, chunks=3), *items)).dataset)
-    assert [(e.origin.entry, e.origin.picture, e.origin.batch) for e in made.episodes] == [
+    assert [(e.origin.entry, e.origin.start_image, e.origin.batch) for e in made.episodes] == [
         (1, "1.png", {"kitchen": "k1"}),
         (2, "2.png", {"kitchen": "k2"}),
     ]

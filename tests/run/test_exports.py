@@ -123,3 +123,9 @@ def test_a_page_keeps_a_failed_audit_the_real_video_and_the_names_when_the_datas
     assert copied.keys() == before.keys() and b"FAIL" in copied["index.html"]
     (details,) = (data for key, data in copied.items() if key.endswith(".js"))
     assert b"action dx" in details and b"report/real/" in details
+
+
+def test_the_page_of_other_settings_is_not_given_as_the_report(small):
+    run(replace(small, until="report"))
+    assert run(replace(small, entries=2)).report is None
+    assert "episodes from 2 entries" in Path(run(replace(small, entries=2, until="report")).report).read_text()

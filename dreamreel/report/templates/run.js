@@ -36,7 +36,7 @@ function openRollout(number) {
 
 function showRollout(number, rollout) {
   const [task, outcome, reason, , stills, notes] = page.cards[number], { entry } = rollout;
-  const from = entry.episode === null ? "a start picture" : `frame ${entry.start_frame} of real episode ${entry.episode}`;
+  const from = entry.episode === null ? "a start image" : `frame ${entry.start_frame} of real episode ${entry.episode}`;
   const joins = rollout.joins.filter(frame => frame < rollout.frames - 1);
   show(`#${number} ${task}`,
     make("p", { class: "faint" }, make("span", { class: outcome }, outcome), reason && `: ${reason}`,
@@ -47,34 +47,34 @@ function showRollout(number, rollout) {
 }
 
 function watch({ preview, real, entry, frames, curves }, joins) {
-  const mine = player(stored(preview), "generated", { autoplay: "", loop: "" });
-  const theirs = real && player(stored(real), "the real episode, from the same frame");
+  const generated = player(stored(preview), "generated", { autoplay: "", loop: "" });
+  const original = real && player(stored(real), "the real episode, from the same frame");
   const slider = make("input", { type: "range", max: frames - 1, value: 0, "aria-label": "frame" });
   const marks = joins.slice(1).map(frame => make("i", { style: `left: ${100 * frame / (frames - 1)}%`, title: `join at frame ${frame}` }));
   const plots = curves.map(curve => plot(curve, joins));
-  slider.oninput = () => { mine.video.pause(); mine.video.currentTime = (+slider.value + 0.5) / page.fps; };
+  slider.oninput = () => { generated.video.pause(); generated.video.currentTime = (+slider.value + 0.5) / page.fps; };
 
   function follow() {
     if (!slider.isConnected) return;
-    const frame = Math.min(frames - 1, Math.floor(mine.video.currentTime * page.fps));
+    const frame = Math.min(frames - 1, Math.floor(generated.video.currentTime * page.fps));
     slider.value = frame;
     plots.forEach(one => one.moveTo(frame));
-    if (theirs && theirs.video.readyState && !theirs.video.seeking) {
-      const other = theirs.video, at = Math.min(mine.video.currentTime + entry.start_frame / page.fps, other.duration - 0.01);
-      const resting = mine.video.paused || at > other.duration - 0.1;
+    if (original && original.video.readyState && !original.video.seeking) {
+      const other = original.video, at = Math.min(generated.video.currentTime + entry.start_frame / page.fps, other.duration - 0.01);
+      const resting = generated.video.paused || at > other.duration - 0.1;
       if (Math.abs(other.currentTime - at) > (resting ? 0.02 : 0.2)) other.currentTime = at;
       if (resting !== other.paused) resting ? other.pause() : other.play().catch(() => {});
     }
     requestAnimationFrame(follow);
   }
   requestAnimationFrame(follow);
-  // The browser's own controls would cover these small pictures.
-  for (const one of [mine, theirs]) if (one) one.video.controls = false;
+  // The browser's own controls would cover these small images.
+  for (const one of [generated, original]) if (one) one.video.controls = false;
   const toggle = make("button", { style: "width: 5em" }, "Play");
-  toggle.onclick = mine.video.onclick = () => mine.video.paused ? mine.video.play() : mine.video.pause();
-  mine.video.onplay = mine.video.onpause = () => toggle.textContent = mine.video.paused ? "Play" : "Pause";
+  toggle.onclick = generated.video.onclick = () => generated.video.paused ? generated.video.play() : generated.video.pause();
+  generated.video.onplay = generated.video.onpause = () => toggle.textContent = generated.video.paused ? "Play" : "Pause";
   return [
-    make("div", { class: "grid", style: "--least: 420px" }, mine.figure, theirs && theirs.figure),
+    make("div", { class: "grid", style: "--least: 420px" }, generated.figure, original && original.figure),
     make("div", { class: "row" }, toggle, make("div", { class: "timeline" }, slider, marks)),
     make("div", { class: "grid", style: "--least: 140px" }, plots.map(one => one.figure)),
   ];
@@ -96,14 +96,14 @@ function plot({ name, values }, joins) {
   };
 }
 
-// The stills are one tall picture: two frames for each join, and then the last frame.
+// The stills are one tall image: two frames for each join, and then the last frame.
 function joinStills(key, joins) {
-  const rows = 2 * joins.length + 1, grid = make("div", { class: "grid", style: "--least: 300px" }), picture = new Image();
-  picture.onload = () => grid.append(...joins.map((frame, n) => make("figure", {},
-    [2 * n, 2 * n + 1].map(row => make("div", { class: "still", style: `background-image: url(${picture.src});
-      aspect-ratio: ${picture.width * rows / picture.height}; background-position: 0 ${100 * row / (rows - 1)}%` })),
+  const rows = 2 * joins.length + 1, grid = make("div", { class: "grid", style: "--least: 300px" }), image = new Image();
+  image.onload = () => grid.append(...joins.map((frame, n) => make("figure", {},
+    [2 * n, 2 * n + 1].map(row => make("div", { class: "still", style: `background-image: url(${image.src});
+      aspect-ratio: ${image.width * rows / image.height}; background-position: 0 ${100 * row / (rows - 1)}%` })),
     make("figcaption", {}, `frames ${frame} and ${frame + 1}: ${n ? `chunk ${n}` : "the real start"}, then chunk ${n + 1}`))));
-  picture.src = stored(key);
+  image.src = stored(key);
   return grid;
 }
 
