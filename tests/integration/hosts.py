@@ -1,18 +1,21 @@
-"""Machines on one switch, with no route outside. Each has its own network, name, home and /tmp. This needs root."""
+"""Machines on one switch, with no route outside. This needs root.
+
+Each has its own network, name and home, and sees none of the tests' files. They share only the installed programs.
+"""
 
 import os
 import subprocess
+import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.support.servers import running, wait_for
 
 NETWORK = "10.77.0"
-HOME = "/tmp/home"
 
 
 class Host:
-    def __init__(self, stack, name, number, has_own_tmp=True):
+    def __init__(self, stack, name, number):
         self.stack, self.name, self.address = stack, name, f"{NETWORK}.{number}"
         holder = stack.enter_context(running("unshare", "--net", "--uts", "--mount", "sleep", "infinity"))
         self.pid = holder.pid
@@ -20,12 +23,13 @@ class Host:
         self.env = dict(os.environ)
         self.run("hostname", name)
         self.run("ip", "link", "set", "lo", "up")
-        if has_own_tmp:
-            self.run("mount", "-t", "tmpfs", "tmpfs", "/tmp")
-            self.path(HOME).mkdir()
-            self.path(HOME, "ray_bootstrap_config.yaml").write_text("{}")
-            self.env |= {"HOME": HOME, "XDG_CACHE_HOME": f"{HOME}/.cache", "TMPDIR": "/tmp"}
-            del self.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # with it, no machine could join
+
+    def isolate(self, home, test_files):
+        for folder in home, test_files:
+            self.run("mount", "-t", "tmpfs", "tmpfs", folder)
+        self.path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        self.env |= dict.fromkeys(["HOME", "XDG_CACHE_HOME", "TMPDIR", "RAY_TMPDIR"], home)
+        del self.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # with it, no machine could join
 
     def path(self, *parts):
         """One of its files, as this process reaches it."""
@@ -44,10 +48,12 @@ class Host:
 
 
 class Switch(Host):
-    """It keeps this machine's /tmp, so that a server on it can have its data there."""
+    """It sees the tests' files, so that a server on it can have its data there."""
 
-    def __init__(self, stack):
-        super().__init__(stack, "switch", 1, has_own_tmp=False)
+    def __init__(self, stack, test_files):
+        super().__init__(stack, "switch", 1)
+        self.test_files = test_files
+        self.home = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))  # short, for Ray's sockets
         self.hosts = []
         self.run("ip", "link", "add", "lan", "type", "bridge")
         self.run("ip", "address", "add", f"{self.address}/24", "dev", "lan")
@@ -55,6 +61,7 @@ class Switch(Host):
 
     def add_host(self, name):
         host = Host(self.stack, name, 2 + len(self.hosts))
+        host.isolate(self.home, self.test_files)
         self.hosts.append(host)
         self.run("ip", "link", "add", name, "type", "veth", "peer", "name", "eth0", "netns", host.pid)
         self.run("ip", "link", "set", name, "master", "lan", "up")
@@ -67,6 +74,6 @@ class Switch(Host):
 
 
 @contextmanager
-def network():
+def network(test_files):
     with ExitStack() as stack:
-        yield Switch(stack)
+        yield Switch(stack, test_files)

@@ -7,11 +7,11 @@ import subprocess
 import pytest
 
 from tests.conftest import ROOT
-from tests.integration.hosts import HOME, network
+from tests.integration.hosts import network
 from tests.integration.results import result, words
 from tests.support.servers import Minio, wait_for
 
-TOKEN = HOME, ".ray/auth_token"
+TOKEN = ".ray/auth_token"
 CREATE_BUCKET = """
 import boto3, botocore.config
 boto3.client("s3", config=botocore.config.Config(retries={"max_attempts": 10})).create_bucket(Bucket="lab")
@@ -19,10 +19,10 @@ boto3.client("s3", config=botocore.config.Config(retries={"max_attempts": 10})).
 
 
 @pytest.fixture
-def switch(lacking, minio):
+def switch(lacking, minio, tmp_path_factory):
     if not shutil.which("ip") or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
         lacking("needs root and iproute2, to make network namespaces")
-    with network() as made:
+    with network(tmp_path_factory.getbasetemp()) as made:
         yield made
 
 
@@ -35,18 +35,18 @@ def test_a_worker_whose_link_is_cut_in_mid_run_changes_nothing(switch, real, tmp
     head.run("python", "-c", CREATE_BUCKET)
     assert all("default" not in host.run("ip", "route") for host in (switch, head, *workers))
 
-    shutil.copytree(ROOT / "jobs", head.path(HOME, "jobs"))
+    shutil.copytree(ROOT / "jobs", head.path(switch.home, "jobs"))
     shutil.copytree(real, head.path(real))  # only the driver reads the dataset
     head.run("ray", "get-auth-token", "--generate")
     starting = "ray", "start", "--block", "--object-store-memory", 10**8
-    quiet = {"folder": HOME, "stdout": subprocess.DEVNULL}
+    quiet = {"folder": switch.home, "stdout": subprocess.DEVNULL}
     head.start(*starting, "--head", "--node-ip-address", head.address, "--num-cpus", 0, **quiet)
-    wait_for(lambda: head.path("/tmp/ray/ray_current_cluster").exists())
+    wait_for(lambda: head.path(switch.home, "ray/ray_current_cluster").exists())
     for worker in workers:
-        worker.path(*TOKEN).parent.mkdir()
-        shutil.copy(head.path(*TOKEN), worker.path(*TOKEN))
+        worker.path(switch.home, TOKEN).parent.mkdir()
+        shutil.copy(head.path(switch.home, TOKEN), worker.path(switch.home, TOKEN))
         worker.start(*starting, "--address", f"{head.address}:6379", "--num-cpus", 1, **quiet)
-    wait_for(lambda: all(worker.path("/tmp/ray/ray_current_cluster").exists() for worker in workers))
+    wait_for(lambda: all(worker.path(switch.home, "ray/ray_current_cluster").exists() for worker in workers))
 
     log = tmp_path / "job.log"
     with log.open("w") as file:
@@ -59,7 +59,7 @@ def test_a_worker_whose_link_is_cut_in_mid_run_changes_nothing(switch, real, tmp
             "jobs/pilot.py",
             *words(real, "s3://lab/run"),
         )
-        job = head.start(*submitting, folder=HOME, stdout=file, stderr=file)
+        job = head.start(*submitting, folder=switch.home, stdout=file, stderr=file)
 
     def chunks():
         return sum(not path.name.startswith("real-") for path in store.folder.glob("lab/run/rollouts/*/*.json"))
