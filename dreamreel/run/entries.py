@@ -1,7 +1,7 @@
 """What to generate: for each entry a start frame, a prompt and a seed."""
 
 import posixpath
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,9 @@ from reelkit.video.encoding import encode
 from reelkit.video.images import decode_image, resize
 
 LATEST_START = 0.75  # of an episode; any later, and little is left to generate
-_GOLDEN = (5**0.5 - 1) / 2  # steps of this size cover 0 to 1 evenly, however many are taken
+SEED_RANGE = 2**52  # of seed_from
+MAX_ASPECT_ERROR = 0.1  # of a start image against the model's frame, as a share
+GOLDEN_RATIO_STEP = (5**0.5 - 1) / 2  # steps of this size cover 0 to 1 evenly, however many are taken
 
 
 @dataclass(frozen=True)
@@ -50,38 +52,46 @@ class Entry:
 
 
 def make_entries(config: RunConfig, dataset: Dataset, card: Card) -> list[Entry]:
+    """Return the entries that the setting `entries` asks for: a count, or a batch file."""
     if isinstance(config.entries, int):
         return draw(dataset, card, config.entries, config.start == "spread", config.seed)
     items = read_batch(config.entries, dataset)
     if len(items) > MAX_ENTRIES:
         raise InputError(f"{config.entries} has {len(items):,} entries, and a run takes at most {MAX_ENTRIES:,}")
     entries = [_from_item(item, number, config, dataset, card) for number, item in enumerate(items)]
-    for repeated, count in Counter(entry.id for entry in entries).most_common(1):
-        if count > 1:
-            first, second = [number for number, entry in enumerate(entries) if entry.id == repeated][:2]
-            raise InputError(
-                f"entries {first} and {second} of {config.entries} are the same: give them different seeds"
-            )
+    _require_distinct(entries, config.entries)
     return entries
 
 
+def _require_distinct(entries: list[Entry], batch_file: str) -> None:
+    first_with_id: dict[str, int] = {}
+    for number, entry in enumerate(entries):
+        first = first_with_id.setdefault(entry.id, number)
+        if first != number:
+            raise InputError(f"entries {first} and {number} of {batch_file} are the same: give them different seeds")
+
+
 def draw(dataset: Dataset, card: Card, count: int, spread: bool, seed: int) -> list[Entry]:
-    """Tasks in turn, and within each its episodes in turn. Entry n does not depend on `count`, so a run can grow."""
+    """Return `count` entries that take the tasks in turn, and within each task its episodes in turn.
+
+    Entry n does not depend on `count`, so a run can grow. With `spread`, start frames are spread over each episode.
+    """
     by_task = defaultdict(list)
     for number, episode in zip(dataset.numbers, dataset.episodes, strict=True):
         by_task[episode.task].append((number, episode))
-    groups = [sorted(group, key=lambda pair: seed_from(seed, pair[0])) for _, group in sorted(by_task.items())]
+    shuffled = [sorted(of_task, key=lambda pair: seed_from(seed, pair[0])) for _, of_task in sorted(by_task.items())]
 
-    def entry(n: int) -> Entry:
-        turn, group = n // len(groups), groups[n % len(groups)]
-        lap, place = divmod(turn, len(group))
-        number, episode = group[place]
-        share = (seed_from(seed, "start", number) / 2**52 + lap * _GOLDEN) % 1 if spread else 0
-        start = int(share * LATEST_START * len(episode))
-        task = episode.frame_tasks[start] if episode.frame_tasks else episode.task
-        return Entry(task, card.prompt(task), seed_from(seed, n), number, start)
+    def entry(index: int) -> Entry:
+        turn, task_index = divmod(index, len(shuffled))
+        earlier_uses, position = divmod(turn, len(shuffled[task_index]))
+        number, episode = shuffled[task_index][position]
+        first_share = seed_from(seed, "start", number) / SEED_RANGE
+        share = (first_share + earlier_uses * GOLDEN_RATIO_STEP) % 1 if spread else 0
+        start_frame = int(share * LATEST_START * len(episode))
+        task = episode.frame_tasks[start_frame] if episode.frame_tasks else episode.task
+        return Entry(task, card.prompt(task), seed_from(seed, index), number, start_frame)
 
-    return [entry(n) for n in range(count)]
+    return [entry(index) for index in range(count)]
 
 
 def _from_item(item: Item, number: int, config: RunConfig, dataset: Dataset, card: Card) -> Entry:
@@ -119,7 +129,7 @@ def _from_item(item: Item, number: int, config: RunConfig, dataset: Dataset, car
 
 
 def start_of(entry: Entry, dataset: Dataset, card: Card, context: int) -> Views:
-    """Each camera's real start frame; and tiled, that frame as `first` and the first chunk's `context`."""
+    """Return each camera's real start frame; that frame tiled, as `first`; and the first chunk's tiled `context`."""
     if entry.episode is None:
         assert entry.start_image
         data = read_file(entry.start_image)
@@ -127,7 +137,7 @@ def start_of(entry: Entry, dataset: Dataset, card: Card, context: int) -> Views:
             raise InputError(f"{entry.start_image} has changed since the run began\n  run the command again to use it")
         tiled = _decode_start_image(entry.start_image, data, card, dataset)
         views = card.tiling.split(tiled, dataset.schema.cameras)
-        # The gates' limits are relative to compressed frames, beside which a photograph would make any chunk look soft.
+        # The gates' thresholds come from compressed frames. Beside a photograph, any chunk would look blurred.
         first = card.tiling.join({key: _compressed(frame, dataset.template, key) for key, frame in views.items()})
     else:
         views = dataset.episode(entry.episode).views(history(entry.start_frame, context, card.steps_per_frame or 1))
@@ -148,7 +158,8 @@ def _decode_start_image(location: str, data: bytes, card: Card, dataset: Dataset
     else:
         start_image = decode_image(data, location)
     height, width = start_image.shape[1:3]
-    if len(dataset.schema.cameras) > 1 and not 0.9 < (width / height) / (card.width / card.height) < 1.1:
+    aspect_error = abs((width / height) / (card.width / card.height) - 1)
+    if len(dataset.schema.cameras) > 1 and aspect_error >= MAX_ASPECT_ERROR:
         raise InputError(
             f"{location} is {width}x{height}, and the model's frame is {card.width}x{card.height}\n"
             "  a start image must hold every camera, tiled as in the model's card"
