@@ -34,9 +34,10 @@ from reelkit.lerobot.writer import write_dataset
 from reelkit.storage.folder import Folder
 from reelkit.storage.locations import open_store
 from reelkit.text import text_table
-from reelkit.video.clips import Clip, Decoded
+from reelkit.video.clips import Clip
 from reelkit.video.encoding import Encoding, encode
 from reelkit.video.images import resize
+from tests.support.decoded import Decoded
 
 EPISODES = 4
 LENGTH = 160  # frames in a real episode

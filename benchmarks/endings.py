@@ -21,7 +21,7 @@ from gen.tiling import Tiling, arrange
 from reelkit.episode import Episode
 from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.text import text_table
-from reelkit.video.clips import Decoded
+from tests.support.decoded import Decoded
 
 SHARES = 1.0, 0.6, 0.3  # of an episode's frames, after which it is judged
 FRAMES_PER_CHUNK = {"sandbox": 32, "G1": 92}

@@ -15,8 +15,8 @@ from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
 from reelkit.schema import Camera
 from reelkit.storage.folder import Folder
-from reelkit.video.clips import Decoded
 from reelkit.video.encoding import Encoding
+from tests.support.decoded import Decoded
 
 CAMERAS = "observation.images.left", "observation.images.wrist"
 AWKWARD = ['say "hi" & <b>go</b>', "pick ${x} 서랍을 닫아라"]

@@ -15,9 +15,9 @@ from reelkit.episode import Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
 from reelkit.training import loop as training
-from reelkit.video.clips import Decoded
 from reelkit.video.encoding import Encoding
 from tests.factories import CAMERAS, dataset, episode, template, with_splits, write
+from tests.support.decoded import Decoded
 from tests.support.mishaps import truncate, zero_middle
 
 COMMANDS = ("idm", "train", "idm_heldout"), ("finetune", "finetune")

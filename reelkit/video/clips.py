@@ -211,20 +211,6 @@ class Clip:
         return replace(self, length=length)
 
 
-@dataclass(frozen=True, eq=False)
-class Decoded:
-    """A `Video` made of frames that are in memory, for writing a dataset from arrays."""
-
-    frames: Frames
-
-    def __len__(self) -> int:
-        return len(self.frames)
-
-    def read(self, numbers: Sequence[int] | None = None) -> Frames:
-        """Return the frames with these numbers, or all frames."""
-        return self.frames if numbers is None else self.frames[list(numbers)]
-
-
 @dataclass(frozen=True)
 class Joined:
     """A `Video` made of the first `cut` frames of one video, then all frames of another."""

@@ -14,9 +14,10 @@ from dreamreel.locations import find_dataset
 from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
 from reelkit.lerobot.layout import DatasetSpec
-from reelkit.video.clips import Decoded, Joined
+from reelkit.video.clips import Joined
 from reelkit.video.encoding import Encoding
 from tests.factories import CAMERAS, continuations, episode, failed, write
+from tests.support.decoded import Decoded
 
 
 def finding(result, check):

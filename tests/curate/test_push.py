@@ -20,8 +20,8 @@ from gen.load import load_model
 from reelkit.episode import Origin
 from reelkit.errors import InputError, WorkError
 from reelkit.hashing import seed_from
-from reelkit.video.clips import Decoded
 from tests.factories import CAMERAS, contents, continuations, dataset, edit_json, episode, files, write
+from tests.support.decoded import Decoded
 from tests.support.mishaps import zero_middle
 
 

@@ -10,9 +10,9 @@ from dreamreel.training import finetune
 from gen.load import load_model
 from reelkit.lerobot.layout import DatasetSpec
 from reelkit.schema import Camera
-from reelkit.video.clips import Decoded
 from reelkit.video.encoding import Encoding
 from tests.factories import episode, write
+from tests.support.decoded import Decoded
 
 CAMERA = Camera("observation.images.left", 64, 64)
 START_LEVEL = 128

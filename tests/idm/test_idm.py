@@ -23,8 +23,8 @@ from reelkit.storage.folder import Folder
 from reelkit.storage.locations import open_store
 from reelkit.training import frame_sampler
 from reelkit.training import loop as training
-from reelkit.video.clips import Decoded
 from tests.factories import CAMERAS, dataset, edit_json, edit_rows, episode, numbered, numbers, template, write
+from tests.support.decoded import Decoded
 
 LEFT = "observation.images.left"
 CPU = torch.device("cpu")

@@ -14,7 +14,7 @@ from idm.train import train_idm
 from reelkit.episode import Episode
 from reelkit.schema import Camera, Schema, dimensions
 from reelkit.storage.folder import Folder
-from reelkit.video.clips import Decoded
+from tests.support.decoded import Decoded
 
 CPU = torch.device("cpu")
 CAMERA = "top"

@@ -23,9 +23,9 @@ from reelkit.errors import InputError, WorkError
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
 from reelkit.storage.folder import Folder
-from reelkit.video.clips import Decoded
 from reelkit.video.encoding import Encoding, encode
 from tests.factories import CAMERAS, contents, dataset, edit_json, edit_rows, episode, files, numbered, template, write
+from tests.support.decoded import Decoded
 
 DATA = "data/chunk-000/file-000.parquet"
 EPISODES = "meta/episodes/chunk-000/file-000.parquet"
