@@ -29,7 +29,7 @@ demo: $(INSTALLED) ## run the pilot on the sandbox
 	$(BIN)/dreamreel run pilot
 
 test: $(INSTALLED) ## the tests that need only Python packages
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED) ## ruff, mypy and import-linter
 	$(BIN)/ruff check .
