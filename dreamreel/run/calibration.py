@@ -1,5 +1,6 @@
 """Gate calibration: real episodes go the way that rollouts will go, and their metrics set the gates' thresholds."""
 
+from dreamreel.run.entries import distinct_prompts
 from dreamreel.run.jobs import CalibrateGates, CheckPrompts, MeasureLabels
 from dreamreel.run.manifest import RunManifest
 from dreamreel.run.record_index import Pending, RecordIndex
@@ -34,7 +35,7 @@ def prompt_check(manifest: RunManifest) -> CheckPrompts | None:
     """Return the job that shows the run's prompts to the guardrail, if its model has one."""
     if manifest.prompt_check is None:
         return None
-    return CheckPrompts(manifest.prompt_check, tuple(sorted({entry.prompt for entry in manifest.entries})))
+    return CheckPrompts(manifest.prompt_check, tuple(distinct_prompts(manifest.entries)))
 
 
 def uncalibrated_rules(manifest: RunManifest, records: RecordIndex) -> Rules:

@@ -63,6 +63,11 @@ def make_entries(config: RunConfig, dataset: Dataset, card: Card) -> list[Entry]
     return entries
 
 
+def distinct_prompts(entries: list[Entry]) -> list[str]:
+    """Return each prompt of these entries once, sorted."""
+    return sorted({entry.prompt for entry in entries})
+
+
 def _require_distinct(entries: list[Entry], batch_file: str) -> None:
     first_with_id: dict[str, int] = {}
     for number, entry in enumerate(entries):

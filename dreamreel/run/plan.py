@@ -13,7 +13,7 @@ from dreamreel.config import RunConfig
 from dreamreel.curate.selection import select_real
 from dreamreel.curate.verdict import require_checks
 from dreamreel.locations import find_dataset, find_idm, fit_card, open_out, require_even_sizes
-from dreamreel.run.entries import Entry, make_entries
+from dreamreel.run.entries import Entry, distinct_prompts, make_entries
 from dreamreel.run.extra_gates import extra_gates
 from dreamreel.run.identity import CHUNK_METRICS, LABEL_METRICS, code_id, model_id, video_id
 from dreamreel.run.inheritance import inherited_folder
@@ -81,7 +81,7 @@ class Plan:
 
     @cached_property
     def prompts(self) -> list[str]:
-        return sorted({entry.prompt for entry in self.entries})
+        return distinct_prompts(self.entries)
 
     @cached_property
     def manifest(self) -> RunManifest:

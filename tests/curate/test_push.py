@@ -1,8 +1,7 @@
 import base64
 import json
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 from urllib.parse import unquote
 
@@ -22,6 +21,7 @@ from reelkit.errors import InputError, WorkError
 from reelkit.hashing import seed_from
 from tests.factories import CAMERAS, contents, continuations, dataset, edit_json, episode, files, write
 from tests.support.decoded import Decoded
+from tests.support.hub_server import serving_as_hub
 from tests.support.mishaps import zero_middle
 
 
@@ -109,16 +109,9 @@ def hub(monkeypatch, tmp_path):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        template = address + "/{repo_id}/resolve/{revision}/{filename}"
-        settings = {"ENDPOINT": address, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_OFFLINE": False}
-        for name, value in (settings | {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_DISABLE_XET": True}).items():
-            monkeypatch.setattr(constants, name, value)
+    with serving_as_hub(Handler, monkeypatch, tmp_path / "cache"):
         monkeypatch.setenv("HF_TOKEN", "dummy")
         yield repo
-        server.shutdown()
 
 
 def generated(folder, count, version="v3.0"):

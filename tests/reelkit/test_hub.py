@@ -1,21 +1,20 @@
 """Fetching from a stand-in Hub on 127.0.0.1."""
 
 import json
-import threading
 from dataclasses import replace
 from hashlib import sha1
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
-from huggingface_hub import constants
 
 from dreamreel.locations import find_card
 from gen.sources import fingerprint, pinned
 from reelkit.errors import InputError, WorkError
 from reelkit.storage import hub as client
 from reelkit.storage.hub import HubFiles, download, require_access
+from tests.support.hub_server import serving_as_hub
 
 OLD = "a" * 40
 NEW = "b" * 40
@@ -64,16 +63,9 @@ def hub(monkeypatch, tmp_path):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        template = address + "/{repo_id}/resolve/{revision}/{filename}"
-        settings = {"ENDPOINT": address, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_OFFLINE": False}
-        for name, value in (settings | {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_DISABLE_XET": True}).items():
-            monkeypatch.setattr(constants, name, value)
+    with serving_as_hub(Handler, monkeypatch, tmp_path / "cache"):
         monkeypatch.setattr("tenacity.nap.time.sleep", lambda _: None)
         yield state
-        server.shutdown()
 
 
 def test_a_model_on_the_hub_is_known_by_its_commit(hub):
