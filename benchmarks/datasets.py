@@ -23,6 +23,7 @@ from dreamreel.curate.retime import retime
 from dreamreel.curate.stitch import stitch
 from dreamreel.locations import find_idm
 from dreamreel.sandbox.record import ENCODING, TEMPLATE
+from dreamreel.sandbox.renderer import Renderer
 from dreamreel.sandbox.replay import succeeds
 from dreamreel.sandbox.scene import Scene
 from dreamreel.sandbox.simulator import FPS, Simulator
@@ -155,7 +156,7 @@ def filmed_slowly(actions, origin):
     for step in np.arange(0, len(poses) - 1, FPS / SLOW_FPS):
         simulator.data.qpos[:] = [np.interp(step, range(len(poses)), joint) for joint in np.array(poses).T]
         simulator.refresh()
-        images.append(simulator.render())
+        images.append(Renderer(simulator).render())
     return [Clip.of(encode(frames, SLOW_FPS, ENCODING), len(frames)).read() for frames in np.stack(images, axis=1)]
 
 

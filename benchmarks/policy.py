@@ -8,8 +8,9 @@ from torch import nn
 from torch.nn import functional
 
 from dreamreel.sandbox.record import TEMPLATE
+from dreamreel.sandbox.renderer import SIZE, Renderer
 from dreamreel.sandbox.scene import TASKS, Scene
-from dreamreel.sandbox.simulator import SIZE, Simulator
+from dreamreel.sandbox.simulator import Simulator
 from reelkit.training.loop import Stage, fit
 from reelkit.training.weights import mixed_precision
 
@@ -106,10 +107,10 @@ def attempt(policy, layout):
     task = torch.tensor([TASKS.index(simulator.scene.task)])
     images = []
     for _ in range(MAX_CONTROL_STEPS // PLAYED_ACTIONS):
-        images.append(simulator.render())
+        images.append(Renderer(simulator).render())
         actions = policy(torch.from_numpy(images[-1])[None], torch.from_numpy(simulator.state)[None], task)
         for action in (actions[0, :PLAYED_ACTIONS] * policy.action_scale + policy.action_mean).numpy():
             simulator.step(action)
             if simulator.solved:
-                return True, np.stack([*images, simulator.render()])
+                return True, np.stack([*images, Renderer(simulator).render()])
     return False, np.stack(images)

@@ -25,6 +25,7 @@ from dreamreel.report.compare import compare
 from dreamreel.run.driver import run
 from dreamreel.run.manifest import read_manifest
 from dreamreel.run.status import read_rollouts
+from dreamreel.sandbox.renderer import Renderer
 from dreamreel.sandbox.scene import Scene
 from dreamreel.sandbox.simulator import FPS, Simulator
 from dreamreel.training import finetune, train_idm
@@ -98,7 +99,7 @@ def start_pictures(folder, count):
     batch = []
     for number in range(count):
         scene = Simulator(Scene.numbered(sandbox.FRESH_LAYOUTS + number))
-        (folder / f"{number}.png").write_bytes(encode_image(np.hstack(scene.render())))
+        (folder / f"{number}.png").write_bytes(encode_image(np.hstack(Renderer(scene).render())))
         batch.append({"input_video": f"{number}.png", "prompt": scene.scene.task, "start_state": scene.state.tolist()})
     (folder / "batch.json").write_text(json.dumps(batch))
     return str(folder / "batch.json")

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Literal
 
 from reelkit.progress import log
 from reelkit.storage.cache import cache_folder
@@ -13,6 +14,8 @@ ROBOT = "dreamreel_sandbox"
 WEIGHTS = Path(__file__).parent / "weights"
 SCENE_VERSION = 1  # raise it when the scene or the expert changes, so that cached recordings are made again
 
+Look = Literal["plain", "varied"]  # one look for all scenes, or patterns, light and camera poses that differ in each
+
 # The first scene number for each use, so that no two uses share a scene. The shipped weights have seen only the first.
 TRAINING_LAYOUTS = 0
 BUILT_IN_LAYOUTS = 500_000
@@ -22,10 +25,11 @@ FRESH_LAYOUTS = 3_000_000  # start frames of which there is no demonstration
 TRIAL_LAYOUTS = 4_000_000  # where policies are judged
 
 
-def recorded(episodes: int = 24, seed: int = BUILT_IN_LAYOUTS) -> Path:
+def recorded(episodes: int = 24, seed: int = BUILT_IN_LAYOUTS, look: Look = "plain") -> Path:
     """Return the folder of a sandbox dataset in the user's cache. It is recorded the first time that it is needed."""
     cache = cache_folder()
-    folder = cache / f"sandbox-v{SCENE_VERSION}-{seed}-{episodes}"
+    name = "sandbox" if look == "plain" else f"sandbox-{look}"
+    folder = cache / f"{name}-v{SCENE_VERSION}-{seed}-{episodes}"
     if not folder.exists():
         from dreamreel.sandbox.record import record
 
@@ -33,7 +37,7 @@ def recorded(episodes: int = 24, seed: int = BUILT_IN_LAYOUTS) -> Path:
         cache.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(dir=cache))
         try:
-            Path(record(scratch / "dataset", episodes, seed)).rename(folder)
+            Path(record(scratch / "dataset", episodes, seed, look)).rename(folder)
         except OSError:
             if not folder.exists():  # otherwise another process got there first
                 raise

@@ -1,19 +1,19 @@
-"""Physics, the arm's controller, and images made by casting rays, which needs no GL library."""
+"""The physics, and the arm's controller."""
 
 import os
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dreamreel.sandbox.scene import CAMERAS, REST, XML, Scene
-from reelkit.episode import Floats, Frames
+from dreamreel.sandbox.scene import REST, XML, Scene
+from reelkit.episode import Floats
 
 os.environ.setdefault("MUJOCO_GL", "disable")  # read once, on import
 import mujoco
 
 FPS = 20  # control steps, and frames, each second
-SIZE = 64  # pixels on each side of an image
 
 # Positions in MuJoCo's `qpos`: seven arm joints, two fingers, and the drawer.
 NUM_JOINTS = 7
@@ -28,27 +28,24 @@ TORQUE_UPDATES = 5  # in each control step, so at 100 Hz
 PHYSICS_STEPS = 2  # for each torque update, so at 200 Hz
 FINGER_STEP = 0.004  # m in each control step
 FINGER_OPEN = 0.04  # m
-
 MAX_RAY_LENGTH = 10.0  # m
-AMBIENT_LIGHT = 0.68  # of a surface's colour
-DIRECT_LIGHT = 0.32  # added where a surface faces the light
-_SKY_COLOUR = (0.75, 0.82, 0.9)
-_LIGHT_DIRECTION = np.array([-0.3, 0.25, 0.92], np.float32)
+
+
+@dataclass(frozen=True)
+class RayHits:
+    """Where rays from one point end. Vectors are in the world's frame."""
+
+    origin: Floats  # [3] m
+    directions: Floats  # [rays, 3]
+    geoms: NDArray[np.int32]  # [rays]; -1 where nothing is hit
+    distances: Floats  # [rays] m
+    normals: Floats  # [rays, 3]
 
 
 @cache
 def _model() -> mujoco.MjModel:
     mujoco.set_mju_user_warning(lambda _: None)  # or diverged physics leaves MUJOCO_LOG.TXT in the working directory
     return mujoco.MjModel.from_xml_string(XML)
-
-
-@cache
-def _ray_directions(fovy: float) -> Floats:
-    """Return unit vectors in the camera's frame, 2 x 2 for each pixel: [4 * SIZE * SIZE, 3]. `fovy` is in degrees."""
-    offsets = (np.arange(2 * SIZE) + 0.5 - SIZE) / SIZE * np.tan(np.radians(fovy) / 2)
-    x, y = np.meshgrid(offsets, -offsets)
-    rays = np.stack([x, y, -np.ones_like(x)], axis=-1).reshape(-1, 3)
-    return np.asarray(rays / np.linalg.norm(rays, axis=1, keepdims=True))
 
 
 def rotation_error(start: Floats, goal: Floats) -> Floats:
@@ -60,7 +57,7 @@ def rotation_error(start: Floats, goal: Floats) -> Floats:
     return rotation
 
 
-def _rotated(orientation: Floats, rotation: Floats) -> Floats:
+def rotated(orientation: Floats, rotation: Floats) -> Floats:
     """Return a [3, 3] orientation after a rotation vector in the world's frame is applied to it."""
     quaternion = np.array([1.0, 0, 0, 0])
     mujoco.mju_quatIntegrate(quaternion, rotation, 1.0)
@@ -112,7 +109,7 @@ class Simulator:
         offset = np.clip(action[:6], -1, 1) * GOAL_OFFSET
         position, orientation = self.pose("grip")
         goal_position = position + offset[:3]
-        goal_orientation = _rotated(orientation, offset[3:])
+        goal_orientation = rotated(orientation, offset[3:])
         finger_goal = self.data.ctrl[0] - np.sign(action[6]) * FINGER_STEP
         self.data.ctrl[:] = np.clip(finger_goal, 0, FINGER_OPEN)
         for _ in range(TORQUE_UPDATES):
@@ -125,6 +122,27 @@ class Simulator:
     def refresh(self) -> None:
         """Bring every pose up to date with the joints."""
         mujoco.mj_forward(self.model, self.data)
+
+    def cast_rays(self, origin: Floats, directions: Floats) -> RayHits:
+        """Return what rays hit that leave `origin`, [3], along unit vectors [rays, 3]."""
+        geoms = np.empty(len(directions), np.int32)
+        distances = np.empty(len(directions))
+        normals = np.empty(3 * len(directions))
+        mujoco.mj_multiRay(
+            self.model,
+            self.data,
+            pnt=origin,
+            vec=directions.ravel(),
+            geomgroup=None,
+            flg_static=True,
+            bodyexclude=-1,
+            geomid=geoms,
+            dist=distances,
+            normal=normals,
+            nray=len(directions),
+            cutoff=MAX_RAY_LENGTH,
+        )
+        return RayHits(origin, directions, geoms, distances, normals.reshape(-1, 3))
 
     def _torques(self, goal_position: Floats, goal_orientation: Floats) -> Floats:
         """Return the joint torques, [7], of critically damped operational-space control.
@@ -150,38 +168,3 @@ class Simulator:
         mass = np.empty((self.model.nv, self.model.nv))
         mujoco.mj_fullM(self.model, self.data, mass)
         return jacobian[:, :NUM_JOINTS], mass[:NUM_JOINTS, :NUM_JOINTS]
-
-    def render(self) -> Frames:
-        """Render what each camera sees, as uint8 [cameras, SIZE, SIZE, 3]."""
-        return np.stack([self._render_camera(camera) for camera in CAMERAS])
-
-    def _render_camera(self, camera: str) -> Frames:
-        geom_ids, normals = self._cast_rays(camera)
-        colours = np.vstack([self.model.geom_rgba[:, :3], _SKY_COLOUR]).astype(np.float32)  # the sky is geom -1
-        light = AMBIENT_LIGHT + DIRECT_LIGHT * (normals.astype(np.float32) @ _LIGHT_DIRECTION)
-        samples = (colours.take(geom_ids, axis=0) * light[:, None]).reshape(SIZE, 2, SIZE, 2, 3)
-        row_sums = samples[:, 0] + samples[:, 1]
-        pixel_sums = row_sums[:, :, 0] + row_sums[:, :, 1]  # of each pixel's four samples
-        return np.asarray(pixel_sums * (255 / 4) + 0.5, np.uint8)
-
-    def _cast_rays(self, name: str) -> tuple[NDArray[np.int32], Floats]:
-        """Return the geom that each of a camera's rays hits, [rays], and the surface's normal there, [rays, 3]."""
-        camera = self.data.camera(name)
-        rays = _ray_directions(float(self.model.cam_fovy[camera.id])) @ camera.xmat.reshape(3, 3).T
-        geom_ids = np.empty(len(rays), np.int32)
-        normals = np.empty(3 * len(rays))
-        mujoco.mj_multiRay(
-            self.model,
-            self.data,
-            pnt=camera.xpos,
-            vec=rays.ravel(),
-            geomgroup=None,
-            flg_static=True,
-            bodyexclude=-1,
-            geomid=geom_ids,
-            dist=np.empty(len(rays)),
-            normal=normals,
-            nray=len(rays),
-            cutoff=MAX_RAY_LENGTH,
-        )
-        return geom_ids, normals.reshape(-1, 3)

@@ -5,6 +5,7 @@ import numpy as np
 from dreamreel.locations import find_dataset
 from dreamreel.sandbox import TUNING_LAYOUTS, WEIGHTS
 from dreamreel.sandbox.expert import Expert
+from dreamreel.sandbox.renderer import Renderer
 from dreamreel.sandbox.replay import succeeds
 from dreamreel.sandbox.scene import CHAIN, Scene
 from dreamreel.sandbox.simulator import Simulator
@@ -39,7 +40,22 @@ def test_action_t_leads_from_frame_t_to_the_next(real):
         simulator.step(action)
     assert np.array_equal(simulator.state, episode.state[20])
     filmed = np.stack(list(episode.views([19, 20, 21]).values()), axis=1).astype(int)
-    assert np.abs(filmed - simulator.render()).mean(axis=(1, 2, 3, 4)).argmin() == 1
+    assert np.abs(filmed - Renderer(simulator).render()).mean(axis=(1, 2, 3, 4)).argmin() == 1
+
+
+def test_the_varied_look_changes_the_video_and_nothing_else(real, cli, tmp_path):
+    plain = find_dataset(real).episodes[0]
+    cli("sandbox", "record", tmp_path / "varied", "--episodes", 1, "--seed", plain.origin.scene, "--look", "varied")
+    (varied,) = find_dataset(str(tmp_path / "varied")).episodes
+    assert np.array_equal(varied.state, plain.state) and np.array_equal(varied.action, plain.action)
+    for camera, frames in varied.views([0]).items():
+        assert np.abs(frames.astype(int) - plain.views([0])[camera]).mean() > 15
+
+
+def test_each_varied_scene_has_a_look_of_its_own_that_stays_the_same():
+    simulator = Simulator(Scene.numbered(0))
+    first, again, other = (Renderer(simulator, "varied", number).render().astype(int) for number in (0, 0, 1))
+    assert np.array_equal(first, again) and np.abs(first - other).mean() > 15
 
 
 def test_physics_that_diverges_solves_nothing(tmp_path, monkeypatch):
