@@ -1,0 +1,1 @@
+"""The IDM beside one that reads appearance only, in scenes that neither has seen."""
