@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from dreamreel.curate.selection import leave_out, not_real
 from dreamreel.locations import find_dataset, find_idm, open_out
 from dreamreel.report.plots import predicted_against_true
-from idm.evaluate import Scores, dimension_names, label_all, score
-from idm.protocol import InverseDynamicsModel, Labels, state_and_action
+from idm.evaluate import Scores, dimension_names, label_all, score, true_and_predicted
+from idm.protocol import InverseDynamicsModel, Labels
 from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.labels import require_labels
@@ -67,7 +65,6 @@ def _real_episodes(dataset: Dataset) -> Dataset:
 def _plots(schema: Schema, episodes: Sequence[Episode], labels: Sequence[Labels]) -> bytes:
     varying = of_kind(schema.state + schema.action, "continuous", "binary")
     titles = [f"{vector} {name}" for vector, name in dimension_names(schema)]
-    true = np.concatenate([state_and_action(episode) for episode in episodes])
-    predicted = np.concatenate([state_and_action(episode_labels) for episode_labels in labels])
+    true, predicted = true_and_predicted(schema, episodes, labels)
     varying_titles = [titles[dim] for dim in varying]
     return predicted_against_true(varying_titles, true[:, varying], predicted[:, varying], len(episodes[0]))

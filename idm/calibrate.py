@@ -26,7 +26,7 @@ def calibrate(idm: Idm, videos: Sequence[EncodedVideo]) -> None:
         expected_errors.append(expected_error)
     idm.uncertainty_gain *= torch.cat(errors).abs().mean() / torch.cat(expected_errors).mean()
 
-    varying_state_dims = [dim for dim in idm.varying_dims if dim < len(idm.schema.state)]
+    varying_state_dims = [dim for dim in idm.varying_dims if dim < len(idm.continuous_schema.state)]
     state_errors = [error[:, : len(varying_state_dims)] for error in errors]
     idm.error_autocorr[:, varying_state_dims] = _autocorrelation(state_errors)
 

@@ -24,6 +24,7 @@ class IdmCard:
     schema: Schema
     size: int  # pixels; each view is stretched to this square
     backbone: dict[str, Any] | None  # a pretrained backbone's configuration; None for the small net
+    # The indices and lengths of these tuples are those of the continuous form: see `reelkit.rotations`.
     absolute: tuple[bool, ...]  # for each action dimension: whether it says where to be, rather than how far to move
     means: tuple[float, ...]  # of the training labels, state first
     seen: tuple[str, ...]  # fingerprints of the episodes that trained or calibrated it

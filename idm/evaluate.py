@@ -7,12 +7,14 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from idm.model import Idm
-from idm.protocol import InverseDynamicsModel, Labels, state_and_action
+from idm.postprocess import snap_binary
+from idm.protocol import InverseDynamicsModel, Labels, continuous_labels, state_and_action
 from reelkit.episode import Episode, Floats, in_parts
 from reelkit.lerobot.reader import fingerprint
 from reelkit.motion import ActionStateRegression
 from reelkit.parallel import prefetch_map
 from reelkit.progress import track
+from reelkit.rotations import centred, continuous_dimensions, from_continuous, nearest, to_continuous
 from reelkit.schema import Schema, names_of, of_kind
 from reelkit.text import cell, text_table
 
@@ -67,7 +69,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class _Statistics:
-    """What scoring needs to know of the real labels. Dimensions count through the state and then the action."""
+    """What scoring needs to know of the real labels. Dimensions are those of their continuous form, state first."""
 
     means: Sequence[float]  # of every dimension
     stds: Floats  # of the dimensions that vary
@@ -88,23 +90,34 @@ def dimension_names(schema: Schema) -> list[tuple[str, str]]:
     return state + action
 
 
+def true_and_predicted(schema: Schema, episodes: Sequence[Episode], labels: Sequence[Labels]) -> tuple[Floats, Floats]:
+    """Return both as [frames, dimensions], state first, with rotations written so that they can be subtracted."""
+    dimensions = schema.state + schema.action
+    true = centred(np.concatenate([state_and_action(episode) for episode in episodes]), dimensions)
+    predicted = np.concatenate([state_and_action(episode_labels) for episode_labels in labels])
+    return true, nearest(predicted, true, dimensions)
+
+
 def score(idm: InverseDynamicsModel, episodes: Sequence[Episode], labels: Sequence[Labels]) -> Scores:
     """Compare the labels that an IDM gave these episodes with their true state and action."""
     dimensions = idm.schema.state + idm.schema.action
-    varying = of_kind(dimensions, "continuous", "binary")
+    varying = of_kind(continuous_dimensions(dimensions), "continuous", "binary")
     names = dimension_names(idm.schema)
-    true_by_episode = [state_and_action(episode) for episode in episodes]
+    true_by_episode = [snap_binary(state_and_action(episode), dimensions) for episode in episodes]
     predicted_by_episode = [state_and_action(episode_labels) for episode_labels in labels]
-    true = np.concatenate(true_by_episode)
-    predicted = np.concatenate(predicted_by_episode)
+    true, predicted = true_and_predicted(idm.schema, episodes, labels)
     statistics = _statistics(idm, episodes, varying)
 
     # A robot that holds its start state repeats its first absolute action, and its delta actions are zero.
-    is_held = np.array([True] * len(idm.schema.state) + list(statistics.is_absolute_action))
-    holding = np.concatenate([np.tile(np.where(is_held, rows[0], 0), (len(rows), 1)) for rows in true_by_episode])
+    is_held = np.array([True] * len(continuous_dimensions(idm.schema.state)) + list(statistics.is_absolute_action))
+    first_rows = to_continuous(np.stack([rows[0] for rows in true_by_episode]), dimensions)
+    held_rows = from_continuous(np.where(is_held, first_rows, 0), dimensions)
+    holding = nearest(np.repeat(held_rows, [len(episode) for episode in episodes], axis=0), true, dimensions)
+    mean_row = from_continuous(np.array([statistics.means]), dimensions)
+    mean = nearest(np.broadcast_to(mean_row, true.shape), true, dimensions)
 
     continuous = [
-        _score_continuous(*names[dim], true[:, dim], predicted[:, dim], statistics.means[dim], holding[:, dim])
+        _score_continuous(*names[dim], true[:, dim], predicted[:, dim], mean[:, dim], holding[:, dim])
         for dim in of_kind(dimensions, "continuous")
     ]
     binary = []
@@ -112,7 +125,8 @@ def score(idm: InverseDynamicsModel, episodes: Sequence[Episode], labels: Sequen
         true_columns = [rows[:, dim] for rows in true_by_episode]
         predicted_columns = [rows[:, dim] for rows in predicted_by_episode]
         binary.append(_score_binary(*names[dim], true_columns, predicted_columns))
-    frame_errors = (np.abs(predicted - true)[:, varying] / statistics.stds).mean(axis=1)
+    errors = to_continuous(predicted, dimensions) - to_continuous(true, dimensions)
+    frame_errors = (np.abs(errors)[:, varying] / statistics.stds).mean(axis=1)
     return Scores(
         episodes=len(episodes),
         frames=len(true),
@@ -127,13 +141,13 @@ def _statistics(idm: InverseDynamicsModel, episodes: Sequence[Episode], varying:
     """A trained IDM holds those of its training set. For a user's model, they come from the scored episodes."""
     if isinstance(idm, Idm):
         return _Statistics(idm.card.means, idm.std.cpu().numpy(), idm.card.absolute, set(idm.card.seen))
-    true = np.concatenate([state_and_action(episode) for episode in episodes])
+    true = np.concatenate([continuous_labels(episode, idm.schema) for episode in episodes])
     stds = true[:, varying].std(axis=0)
     is_absolute_action = ActionStateRegression(episodes, idm.schema).absolute.tolist()
     return _Statistics(true.mean(axis=0).tolist(), np.where(stds > 0, stds, 1), is_absolute_action, seen=())
 
 
-def _score_continuous(vector: str, name: str, true: Floats, predicted: Floats, mean: float, holding: Floats) -> Score:
+def _score_continuous(vector: str, name: str, true: Floats, predicted: Floats, mean: Floats, holding: Floats) -> Score:
     error = predicted - true
     true_std = float(true.std())
     return Score(

@@ -15,11 +15,12 @@ from idm import frame_stage, temporal_stage
 from idm.calibrate import calibrate
 from idm.card import IdmCard
 from idm.model import Idm
-from idm.postprocess import DEBOUNCE_FRAMES
-from idm.protocol import state_and_action
+from idm.postprocess import DEBOUNCE_FRAMES, snap_binary
+from idm.protocol import continuous_labels
 from idm.variants import encode_variants, variants_of
 from reelkit.episode import Episode, Floats
 from reelkit.motion import ActionStateRegression
+from reelkit.rotations import continuous_dimensions
 from reelkit.schema import Schema, of_kind
 from reelkit.storage.store import Store
 
@@ -49,7 +50,7 @@ def untrained_idm(
 ) -> Idm:
     """Return a new IDM with the statistics of these episodes. `pretrained` is a DINOv2, or None for the small net."""
     regression = ActionStateRegression(training, schema)
-    means = np.concatenate([state_and_action(episode) for episode in training]).mean(axis=0)
+    means = np.concatenate([continuous_labels(episode, schema) for episode in training]).mean(axis=0)
     card = IdmCard(
         schema=schema,
         size=train_config.size,
@@ -107,9 +108,10 @@ def fit_idm(
 
 def find_debounced_dims(episodes: Sequence[Episode], schema: Schema) -> tuple[int, ...]:
     """Return the binary dimensions, state first, that almost always hold a value for more than DEBOUNCE_FRAMES."""
-    labels = [state_and_action(episode) for episode in episodes]
+    dimensions = continuous_dimensions(schema.state + schema.action)
+    labels = [snap_binary(continuous_labels(episode, schema), dimensions) for episode in episodes]
     debounced_dims = []
-    for dim in of_kind(schema.state + schema.action, "binary"):
+    for dim in of_kind(dimensions, "binary"):
         hold_frames = [frames for rows in labels for frames in _hold_frames(rows[:, dim])]
         if np.quantile(hold_frames, MAX_FLICKER_SHARE) > DEBOUNCE_FRAMES:
             debounced_dims.append(dim)

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from idm.protocol import Labels
-from reelkit.episode import Floats
 from reelkit.gates import Gate, GateRule, Margin, Metric, measure_all
 from reelkit.lerobot.reader import Dataset
 from reelkit.motion import ActionStateRegression
+from reelkit.rotations import mean_row, nearest, steps, to_continuous
+from reelkit.schema import of_kind
 
 UNCERTAINTY_QUANTILE = 0.9  # over the frames of a rollout
 METRIC_DECIMALS = 5
@@ -22,15 +23,15 @@ class RealStatistics:
 
     def __init__(self, real: Dataset) -> None:
         self.regression = ActionStateRegression(real.episodes, real.schema)
-        state = self.varying(real.state)
-        self.low = state.min(axis=0)
-        self.high = state.max(axis=0)
+        self.dimensions = real.schema.state
+        self.mean_state = mean_row(real.state, self.dimensions)
+        state = nearest(real.state, self.mean_state, self.dimensions)
+        self.varying_dims = [dim for dim in of_kind(self.dimensions, "continuous") if np.ptp(state[:, dim])]
+        self.low = state[:, self.varying_dims].min(axis=0)
+        self.high = state[:, self.varying_dims].max(axis=0)
         well_fit = self.regression.well_fit_dims
-        self.action_scale = np.sqrt(np.square(real.action[:, well_fit] - self.regression.zero[well_fit]).mean(axis=0))
-
-    def varying(self, state: Floats) -> Floats:
-        """Return the dimensions of a state [T, D] that vary in the real episodes."""
-        return state[:, self.regression.continuous_state_dims]
+        action = to_continuous(real.action, real.schema.action)
+        self.action_scale = np.sqrt(np.square(action[:, well_fit] - self.regression.zero[well_fit]).mean(axis=0))
 
 
 Subject = tuple[Labels, RealStatistics]
@@ -59,7 +60,8 @@ def uncertain(labels: Labels, real: RealStatistics) -> Metric:
 def state_range(labels: Labels, real: RealStatistics) -> Metric:
     if not real.low.size:
         return None
-    from_middle = np.abs(real.varying(labels.state) - (real.low + real.high) / 2)
+    state = nearest(labels.state, real.mean_state, real.dimensions)[:, real.varying_dims]
+    from_middle = np.abs(state - (real.low + real.high) / 2)
     return float(2 * (from_middle / (real.high - real.low)).max())  # 1 at the edge of the real range
 
 
@@ -67,9 +69,8 @@ def state_range(labels: Labels, real: RealStatistics) -> Metric:
 def speed(labels: Labels, real: RealStatistics) -> Metric:
     if not real.low.size:
         return None
-    state = real.varying(labels.state)
-    steps = np.abs(np.diff(state, axis=0, prepend=state[:1]))
-    return float((steps / (real.high - real.low)).max())
+    changes = np.abs(steps(labels.state, real.dimensions))[:, real.varying_dims]
+    return float((changes / (real.high - real.low)).max(initial=0))
 
 
 # Every restart begins with the same real frame, so the IDM would misread it again.

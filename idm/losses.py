@@ -34,7 +34,7 @@ def frame_loss(idm: Idm, frame_predictions: Tensor, targets: Tensor, true_positi
 
     loss_per_frame = (value_loss * weights).sum(dim=1).mean() + displacement_loss.sum(dim=1).mean()
     label_loss = loss_per_frame / len(idm.varying_dims)
-    absolute_error = value_loss[:, idm.absolute_dims].mean(dim=1)
+    absolute_error = value_loss[:, idm.absolute_dims or idm.binary_dims].mean(dim=1)
     uncertainty_loss = UNCERTAINTY_WEIGHT * laplace_nll(log_error[:, 0], absolute_error)
     return label_loss + uncertainty_loss.mean()
 

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from idm.card import CARD, WEIGHTS, IdmCard, read_idm_card
 from idm.networks import FrameEncoder, TemporalConvNet
-from idm.postprocess import correct_initial_drift, debounce, start_offset
-from idm.protocol import Labels, state_and_action
+from idm.postprocess import correct_initial_drift, dataset_rows, debounce, snap_binary, start_offset
+from idm.protocol import Labels, continuous_labels
 from reelkit.episode import Episode, Floats, Frames, Views
 from reelkit.errors import InputError
+from reelkit.rotations import continuous_schema, to_continuous
 from reelkit.schema import Schema, of_kind
 from reelkit.serialization import to_json
 from reelkit.storage.store import Store
@@ -40,6 +41,7 @@ class Idm(nn.Module):
 
     The networks predict standardised values for `varying_dims`: the dimensions of the state and then the action that
     are not constant. `binary_dims`, `delta_dims` and `absolute_dims` divide those values, and are indices into them.
+    All dimensions here are those of the continuous form, which only `targets` and `label` convert to and from.
     """
 
     mean: Tensor  # [varying], in the dataset's units
@@ -52,7 +54,7 @@ class Idm(nn.Module):
     def __init__(self, card: IdmCard, pretrained: Any = None) -> None:
         super().__init__()
         self.card = card
-        schema = card.schema
+        self.continuous_schema = schema = continuous_schema(card.schema)
         self.dimensions = schema.state + schema.action
         self.varying_dims = of_kind(self.dimensions, "continuous", "binary")
 
@@ -101,14 +103,20 @@ class Idm(nn.Module):
     def label(self, parts: Iterable[Views], start_state: Floats | None = None) -> Labels:
         """Label one video, given in consecutive parts. `start_state` is the true state at its first frame, if known."""
         values, uncertainty = self.predict_standardised(self.encode_frames(parts))
-        constants = [dimension.low for dimension in self.dimensions]
+        constants = [dimension.constant for dimension in self.dimensions]
         rows = np.tile(constants, (len(values), 1))
         rows[:, self.varying_dims] = (values * self.std + self.mean).cpu().numpy()
         debounced_dims = list(self.card.steady)
         rows[:, debounced_dims] = debounce(rows[:, debounced_dims])
-        state, action = np.hsplit(rows, [len(self.schema.state)])
+        state, action = np.hsplit(rows, [len(self.continuous_schema.state)])
         labels = Labels(state, action, uncertainty.cpu().numpy())
-        return labels if start_state is None else self._anchored(labels, start_state)
+        if start_state is not None:
+            labels = self._anchored(labels, to_continuous(start_state[None], self.schema.state)[0])
+        return replace(
+            labels,
+            state=dataset_rows(labels.state, self.schema.state, start_state),
+            action=dataset_rows(labels.action, self.schema.action),
+        )
 
     @torch.no_grad()
     def encode_frames(self, parts: Iterable[Views]) -> Tensor:
@@ -165,23 +173,26 @@ class Idm(nn.Module):
 
     def targets(self, episode: Episode) -> Tensor:
         """Return an episode's true labels as standardised values, [T, varying]."""
-        values = torch.tensor(state_and_action(episode)[:, self.varying_dims], dtype=torch.float32)
+        rows = snap_binary(continuous_labels(episode, self.schema), self.dimensions)  # one declared so has more values
+        values = torch.tensor(rows[:, self.varying_dims], dtype=torch.float32)
         return (values.to(self.mean.device) - self.mean) / self.std
 
     def _anchored(self, labels: Labels, start_state: Floats) -> Labels:
         """Return the labels shifted to begin at `start_state`. The shift fades as fast as held-out errors do."""
-        offset = start_offset(labels.state, start_state, self.schema.state)
+        schema = self.continuous_schema
+        offset = start_offset(labels.state, start_state, schema.state)
         lags = np.minimum(np.arange(len(labels.state)), MAX_LAG - 1)
         state_shift = offset * self.error_autocorr.cpu().numpy()[lags]
         state = labels.state + state_shift
-        state[0] = start_state
 
-        continuous_actions = of_kind(self.schema.action, "continuous")
+        continuous_actions = of_kind(schema.action, "continuous")
         action_shift = state_shift @ self.action_state_jacobian.cpu().numpy()
         action = labels.action.copy()
         action[:, continuous_actions] += action_shift[:, continuous_actions]
 
-        continuous_state = of_kind(self.schema.state, "continuous")
+        continuous_state = of_kind(schema.state, "continuous")
+        if not continuous_state:
+            return labels
         stds = self.std.cpu().numpy()[[self.varying_dims.index(dim) for dim in continuous_state]]
         start_error = np.abs(offset[continuous_state] / stds).mean()
         return replace(labels, state=state, action=action, start_error=float(start_error))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from reelkit.episode import Floats
+from reelkit.rotations import from_continuous
 from reelkit.schema import Dimension, of_kind
 
 if TYPE_CHECKING:
@@ -57,3 +58,17 @@ def start_offset(state: Floats, start_state: Floats, dimensions: Sequence[Dimens
     offset = np.zeros(len(dimensions))
     offset[continuous] = (start_state - state[0])[continuous]
     return offset
+
+
+def dataset_rows(values: Floats, dimensions: Sequence[Dimension], start: Floats | None = None) -> Floats:
+    """Return a state or action [T, dimensions] as a dataset holds it, from its continuous form.
+
+    It begins with the row `start`, if that is given. A parked joint has its one value in every row, also in the first:
+    a trace of noise in so few rows would be blown up by normalisation.
+    """
+    rows = from_continuous(values, dimensions, start).copy()
+    if start is not None:
+        rows[0] = start
+    parked = [dim for dim, dimension in enumerate(dimensions) if dimension.parked_at is not None]
+    rows[:, parked] = [dimensions[dim].constant for dim in parked]
+    return rows

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from reelkit.episode import Episode, Floats, Views
+from reelkit.rotations import to_continuous
 from reelkit.schema import Schema
 
 
@@ -42,3 +43,8 @@ class InverseDynamicsModel(Protocol):
 def state_and_action(labelled: Labels | Episode) -> Floats:
     """Return the state and action side by side, as [T, state dimensions + action dimensions]."""
     return np.hstack([labelled.state, labelled.action])
+
+
+def continuous_labels(labelled: Labels | Episode, schema: Schema) -> Floats:
+    """Return the state and action side by side in their continuous form, in which no rotation jumps."""
+    return to_continuous(state_and_action(labelled), schema.state + schema.action)

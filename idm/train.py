@@ -8,6 +8,7 @@ from idm.fit import TrainConfig, episodes_to_reconstruct, fit_idm, untrained_idm
 from idm.model import backbone
 from idm.reconstructed import ReconstructEpisode, reconstructed_episodes, remove_reconstructed
 from idm.split import Split
+from idm.training_schema import training_schema
 from reelkit.episode import Episode
 from reelkit.lerobot.reader import fingerprint
 from reelkit.schema import Schema
@@ -29,6 +30,7 @@ def train_idm(
     With `reconstruct`, it also learns from video that has passed through a world model's autoencoder.
     """
     seen = tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)}))
+    schema = training_schema(schema, out)
     idm = untrained_idm(split.training, schema, train_config, _pretrained_backbone(train_config.backbone), seen, device)
 
     reconstructed: dict[int, Episode] = {}

@@ -1,18 +1,19 @@
 """A user's own prediction function as an IDM. Its results are checked, and anchored to the known start state."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from idm.postprocess import snap_binary, start_offset
+from idm.postprocess import dataset_rows, snap_binary, start_offset
 from idm.protocol import Labels
 from reelkit.episode import Floats, Views
 from reelkit.errors import InputError
-from reelkit.schema import Schema, of_kind
+from reelkit.rotations import continuous_dimensions, to_continuous
+from reelkit.schema import Dimension, Schema, of_kind
 
 ANCHOR_FADE_SECONDS = 1.0  # the correction of the first state falls linearly to zero over this time
 # A schema holds ranges but no standard deviations, so values are taken to be spread evenly over their range.
@@ -41,8 +42,8 @@ class UserIdm:
         with self._predict_lock:
             arrays = self._checked(self._predict(views), num_frames)
         labels = Labels(
-            state=snap_binary(arrays.get("state", np.empty((num_frames, 0))), self.schema.state),
-            action=snap_binary(arrays["action"], self.schema.action),
+            state=_valid_values(arrays.get("state", np.empty((num_frames, 0))), self.schema.state),
+            action=_valid_values(arrays["action"], self.schema.action),
             uncertainty=arrays.get("uncertainty"),
         )
         return labels if start_state is None else self._anchored(labels, start_state)
@@ -81,12 +82,12 @@ class UserIdm:
 
     def _anchored(self, labels: Labels, start_state: Floats) -> Labels:
         """Return the labels with their state shifted to begin at `start_state`. Actions are not changed."""
-        dimensions = self.schema.state
-        offset = start_offset(labels.state, start_state, dimensions)
+        dimensions = continuous_dimensions(self.schema.state)
+        predicted = to_continuous(labels.state, self.schema.state)
+        offset = start_offset(predicted, to_continuous(start_state[None], self.schema.state)[0], dimensions)
         seconds = np.arange(len(labels.state)) / self.schema.fps
         remaining = np.maximum(1 - seconds / ANCHOR_FADE_SECONDS, 0)
-        state = labels.state + remaining[:, None] * offset
-        state[0] = start_state
+        state = dataset_rows(predicted + remaining[:, None] * offset, self.schema.state, start_state)
 
         continuous = of_kind(dimensions, "continuous")
         if not continuous:
@@ -94,3 +95,8 @@ class UserIdm:
         ranges = np.array([dimensions[index].high - dimensions[index].low for index in continuous])
         start_error = np.abs(offset[continuous] / (STD_PER_RANGE * ranges)).mean()
         return replace(labels, state=state, start_error=float(start_error))
+
+
+def _valid_values(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
+    """Return the nearest rows that the dataset could hold: in binary dimensions, rotations and parked joints."""
+    return dataset_rows(to_continuous(snap_binary(values, dimensions), dimensions), dimensions)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelkit.episode import Episode, Floats
+from reelkit.rotations import continuous_schema, to_continuous
 from reelkit.schema import Schema, of_kind
 
 WINDOW_SECONDS = 0.4  # actions are averaged over this, so that jitter in a predicted state does not count as motion
@@ -38,23 +39,24 @@ class _Windows:
 
 
 class ActionStateRegression:
-    """Predicts the mean action in a short window from the state, and finds which actions are absolute."""
+    """Predicts the mean action in a short window from the state, and finds which actions are absolute.
+
+    It takes rows as a dataset holds them. Its attributes and results are in their continuous form (`to_continuous`).
+    """
 
     continuous_state_dims: list[int]  # the continuous dimensions of the state
     absolute: NDArray[np.bool_]  # [action]: whether a dimension says where to be, rather than how far to move
     action_state_jacobian: Floats  # [continuous state, action]: how an absolute action shifts with the state
     zero: Floats  # [action]: the mean of an absolute action, and 0 for a delta action
-    well_fit_dims: list[
-        int
-    ]  # the continuous dimensions of the action that the regression predicts with at least MIN_R2
+    well_fit_dims: list[int]  # the continuous dimensions of the action that are predicted with at least MIN_R2
 
     def __init__(self, episodes: Sequence[Episode], schema: Schema) -> None:
-        self.continuous_state_dims = of_kind(schema.state, "continuous")
+        self._schema = schema
+        continuous = continuous_schema(schema)
+        self.continuous_state_dims = of_kind(continuous.state, "continuous")
         self._window_frames = max(MIN_WINDOW_FRAMES, round(WINDOW_SECONDS * schema.fps))
         episodes = episodes[:: max(1, len(episodes) // ENOUGH_EPISODES)]
-        state = np.concatenate([episode.state[:, self.continuous_state_dims] for episode in episodes]).astype(
-            np.float64
-        )
+        state = np.concatenate([self.moving_state(episode.state) for episode in episodes]).astype(np.float64)
         self._state_mean = state.mean(axis=0)
         self._state_std = state.std(axis=0) + EPSILON
         standardised = (state - self._state_mean) / self._state_std
@@ -65,7 +67,9 @@ class ActionStateRegression:
         windows = _concatenate(by_episode)
         pose_error = _cv_error(by_episode, lambda half: half.pose)
         delta_error = _cv_error(by_episode, _Windows.delta_inputs)
-        self.absolute = pose_error < delta_error
+        is_declared = [dimension.mode is not None for dimension in continuous.action]
+        is_target = [dimension.mode == "target" for dimension in continuous.action]
+        self.absolute = np.where(is_declared, is_target, pose_error < delta_error).astype(bool)
 
         pose_slopes = _ridge(windows.pose, windows.action)[1:]  # row 0 is the intercept
         absolute_mask = self.absolute.astype(np.float64)
@@ -78,7 +82,11 @@ class ActionStateRegression:
         error = np.where(self.absolute, _cv_error(by_episode, _Windows.absolute_inputs), delta_error)
         sum_of_squares = np.square(windows.action - self.zero).sum(axis=0)
         is_well_fit = error < (1 - MIN_R2) * sum_of_squares
-        self.well_fit_dims = [dim for dim in of_kind(schema.action, "continuous") if is_well_fit[dim]]
+        self.well_fit_dims = [dim for dim in of_kind(continuous.action, "continuous") if is_well_fit[dim]]
+
+    def moving_state(self, state: Floats) -> Floats:
+        """Return the `continuous_state_dims` of a state [T, dimensions]."""
+        return to_continuous(state, self._schema.state)[:, self.continuous_state_dims]
 
     def compare(self, state: Floats, action: Floats) -> tuple[Floats, Floats]:
         """Return one episode's actions, and those that its state predicts.
@@ -98,7 +106,7 @@ class ActionStateRegression:
 
     def _windows(self, state: Floats, action: Floats) -> _Windows:
         """Cut one episode into windows that overlap by half."""
-        standardised = (state[:, self.continuous_state_dims] - self._state_mean) / self._state_std
+        standardised = (self.moving_state(state) - self._state_mean) / self._state_std
         starts = np.arange(0, len(state) - self._window_frames - LAG_FRAMES, self._window_frames // 2)
         ends = starts + self._window_frames
         frames = starts[:, None] + np.arange(self._window_frames)  # [windows, frames in a window]
@@ -112,7 +120,7 @@ class ActionStateRegression:
             pose=np.column_stack([np.ones(num_windows), pose]),
             moves=np.hstack([move, later_move - move]),
             jacobian_terms=products.reshape(num_windows, num_dims * num_axes),
-            action=action[frames].mean(axis=1, dtype=np.float64),
+            action=to_continuous(action, self._schema.action)[frames].mean(axis=1, dtype=np.float64),
         )
 
 

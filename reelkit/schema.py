@@ -1,19 +1,21 @@
 """What a dataset's arrays mean. Weights record the schema that they were trained on, and refuse any other."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from reelkit.episode import Floats
 from reelkit.errors import InputError
+from reelkit.serialization import OMIT_DEFAULT
 
-BINARY_VALUES = (-1, 1), (0, 1)  # a dimension that takes only one of these pairs is binary
 RANGE_TOLERANCE = 0.25  # of the wider range: how far the narrower one may reach outside it
 MAX_LISTED_DIFFERENCES = 6
 
 Kind = Literal["continuous", "binary", "constant"]
+Rotation = Literal["radians", "degrees", "quaternion"]  # an angle that wraps, or one of a quaternion's four dimensions
+Mode = Literal["delta", "target"]  # an action says how far to move, or where to be
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,30 @@ class Dimension:
     kind: Kind
     low: float
     high: float
+    # These are stored only where they are set, because a stored IDM's fingerprint covers its schema.
+    rotation: Rotation | None = field(default=None, metadata=OMIT_DEFAULT)
+    mode: Mode | None = field(default=None, metadata=OMIT_DEFAULT)  # None unless the user declared it
+    parked_at: float | None = field(default=None, metadata=OMIT_DEFAULT)  # the value of a constant that has noise
+    is_declared: bool = field(default=False, metadata=OMIT_DEFAULT)  # the user gave its kind or rotation
+
+    @property
+    def constant(self) -> float:
+        """The value that labels have in this dimension if its kind is constant."""
+        return self.low if self.parked_at is None else self.parked_at
+
+    @property
+    def meaning(self) -> str:
+        """What the dimension is, in words for a table, such as "angle in radians, target (declared)"."""
+        words: str = self.kind
+        if self.rotation == "quaternion":
+            words = "quaternion"
+        elif self.parked_at is not None:
+            words = f"constant, parked at {self.parked_at:.3g}"
+        elif self.rotation and self.kind == "continuous":
+            words = f"angle in {self.rotation}"
+        if self.is_declared:
+            words += " (declared)"
+        return f"{words}, {self.mode} (declared)" if self.mode else words
 
 
 @dataclass(frozen=True)
@@ -82,7 +108,7 @@ class Schema:
 def _vector_aspects(
     vector: str, first: Sequence[Dimension], second: Sequence[Dimension]
 ) -> Iterator[tuple[str, str, str]]:
-    """Compare dimensions by name where both have one, and otherwise by range."""
+    """Compare dimensions by name where both have one, and otherwise by range; and by mode where both declare one."""
     if len(first) != len(second):
         yield vector, f"{len(first)} wide", f"{len(second)} wide"
         return
@@ -92,6 +118,8 @@ def _vector_aspects(
             yield aspect, f'"{a.name}"', f'"{b.name}"'
         elif not _ranges_agree(a, b):
             yield f"{aspect} (unnamed)", f"{a.low:.3g} to {a.high:.3g}", f"{b.low:.3g} to {b.high:.3g}"
+        if a.mode and b.mode:
+            yield aspect, f"a {a.mode}", f"a {b.mode}"
 
 
 def _describe_cameras(cameras: Sequence[Camera]) -> str:
@@ -106,7 +134,10 @@ def _ranges_agree(a: Dimension, b: Dimension) -> bool:
 
 
 def dimensions(values: Floats, names: Sequence[str] | None) -> tuple[Dimension, ...]:
-    """Describe each column of `values`, [rows, dimensions], from its finite entries."""
+    """Describe each column of `values`, [rows, dimensions], by the values of its finite entries.
+
+    Rotations and noise show only in the order of the rows: `reelkit.dimension_inference` finds those.
+    """
     return tuple(_dimension(column, names[index] if names else None) for index, column in enumerate(values.T))
 
 
@@ -118,7 +149,7 @@ def _dimension(column: Floats, name: str | None) -> Dimension:
     high = float(finite.max())
     if low == high:
         return Dimension(name, "constant", low, high)
-    is_binary = (low, high) in BINARY_VALUES and ((finite == low) | (finite == high)).all()
+    is_binary = ((finite == low) | (finite == high)).all()
     return Dimension(name, "binary" if is_binary else "continuous", low, high)
 
 

@@ -10,6 +10,7 @@ from reelkit.errors import InputError
 
 T = TypeVar("T")
 MAX_LISTED_PROBLEMS = 5
+OMIT_DEFAULT = {"omit_default": True}
 
 
 class InvalidJsonError(InputError):
@@ -20,14 +21,19 @@ def to_json(value: object, indent: int | None = None) -> bytes:
     """Return one value as UTF-8 JSON that ends with a newline. It may hold dataclasses and numpy values.
 
     A dataclass field that is declared with `metadata={"alias": KEY}` is stored under KEY, and `parse_as` reads it from
-    there. So a field can be renamed without changing any stored file or digest.
+    there. So a field can be renamed without changing any stored file or digest. One that is declared with
+    `metadata=OMIT_DEFAULT` is left out while it has its default, so it can be added without changing them either.
     """
     return json.dumps(value, default=_as_json_value, indent=indent, ensure_ascii=False).encode() + b"\n"
 
 
 def _as_json_value(value: Any) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
-        return {field.metadata.get("alias", field.name): getattr(value, field.name) for field in fields(value)}
+        return {
+            field.metadata.get("alias", field.name): getattr(value, field.name)
+            for field in fields(value)
+            if not (field.metadata.get("omit_default") and getattr(value, field.name) == field.default)
+        }
     return cast(Any, value).tolist()
 
 
