@@ -17,7 +17,7 @@ from reelkit.episode import Floats
 from reelkit.errors import InputError, choices
 from reelkit.lerobot.layout import ACTION, INFO, STATE, DatasetSpec, Feature, dimension_names
 from reelkit.rotations import QUATERNION_WIDTH
-from reelkit.schema import Kind, Mode, Rotation
+from reelkit.schema import Dimension, Kind, Mode, Rotation
 
 KEY = "dimensions"
 ALL = ":"  # the slice that selects every dimension
@@ -51,15 +51,23 @@ def read_declarations(feature: Feature, where: str) -> list[Declaration]:
 
 
 def with_declarations(feature: Feature, declarations: Sequence[Declaration]) -> Feature:
-    """Return the feature with these declarations, one for each dimension, in place of its own."""
+    """Return the feature with these declarations, one for each dimension, in place of its own.
+
+    Where columns were sliced and part of a quaternion is left, that part is no longer declared as one.
+    """
     entries = {}
     start = 0
-    for declaration, alike in groupby(declarations):
+    for declaration, alike in groupby(_without_cut_quaternions(declarations)):
         stop = start + len(list(alike))
         if words := " ".join(word for word in (declaration.kind, declaration.mode) if word):
             entries[f"{start}:{stop}"] = words
         start = stop
     return {key: value for key, value in feature.items() if key != KEY} | ({KEY: entries} if entries else {})
+
+
+def declarations_of(dimensions: Sequence[Dimension]) -> list[Declaration]:
+    """Return what had been declared of the dimensions of a schema."""
+    return [Declaration((each.rotation or each.kind) if each.is_declared else None, each.mode) for each in dimensions]
 
 
 def declare(spec: DatasetSpec, options: Sequence[str]) -> DatasetSpec:
@@ -165,11 +173,18 @@ def _selected(feature: Feature, selector: str, where: str) -> Sequence[int]:
     return dims
 
 
+def _without_cut_quaternions(declarations: Sequence[Declaration]) -> list[Declaration]:
+    kept = []
+    for is_quaternion, group in groupby(declarations, lambda declaration: declaration.kind == "quaternion"):
+        run = list(group)
+        is_cut = is_quaternion and len(run) % QUATERNION_WIDTH
+        kept += [replace(declaration, kind=None) for declaration in run] if is_cut else run
+    return kept
+
+
 def _require_whole_quaternions(declarations: Sequence[Declaration], where: str) -> None:
-    for is_quaternion, run in groupby(declaration.kind == "quaternion" for declaration in declarations):
-        width = len(list(run))
-        if is_quaternion and width % QUATERNION_WIDTH:
-            raise InputError(
-                f"{where} leaves a quaternion of {width} dimensions\n"
-                "  give its four dimensions as one slice, such as 3:7 for 3, 4, 5 and 6"
-            )
+    if _without_cut_quaternions(declarations) != list(declarations):
+        raise InputError(
+            f"{where} leaves part of a quaternion\n"
+            "  give its four dimensions as one slice, such as 3:7 for 3, 4, 5 and 6"
+        )
