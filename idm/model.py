@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from idm.card import CARD, WEIGHTS, IdmCard, read_idm_card
 from idm.networks import FrameEncoder, TemporalConvNet
-from idm.postprocess import correct_initial_drift, dataset_rows, debounce, snap_binary, start_offset
+from idm.postprocess import correct_initial_drift, dataset_labels, debounce, snap_binary, start_offset
 from idm.protocol import Labels, continuous_labels
 from reelkit.episode import Episode, Floats, Frames, Views
 from reelkit.errors import InputError
@@ -112,11 +112,7 @@ class Idm(nn.Module):
         labels = Labels(state, action, uncertainty.cpu().numpy())
         if start_state is not None:
             labels = self._anchored(labels, to_continuous(start_state[None], self.schema.state)[0])
-        return replace(
-            labels,
-            state=dataset_rows(labels.state, self.schema.state, start_state),
-            action=dataset_rows(labels.action, self.schema.action),
-        )
+        return dataset_labels(labels, self.schema, start_state)
 
     @torch.no_grad()
     def encode_frames(self, parts: Iterable[Views]) -> Tensor:

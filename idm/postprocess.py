@@ -1,14 +1,16 @@
 """Corrections to an IDM's predictions for one video. Importing this module does not import torch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from idm.protocol import Labels
 from reelkit.episode import Floats
-from reelkit.rotations import from_continuous
-from reelkit.schema import Dimension, of_kind
+from reelkit.rotations import from_continuous, with_signs_of_state
+from reelkit.schema import Dimension, Schema, of_kind
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -58,6 +60,13 @@ def start_offset(state: Floats, start_state: Floats, dimensions: Sequence[Dimens
     offset = np.zeros(len(dimensions))
     offset[continuous] = (start_state - state[0])[continuous]
     return offset
+
+
+def dataset_labels(labels: Labels, schema: Schema, start_state: Floats | None) -> Labels:
+    """Return labels as a dataset holds them, from their continuous form. They begin at `start_state`, if given."""
+    state = dataset_rows(labels.state, schema.state, start_state)
+    action = with_signs_of_state(dataset_rows(labels.action, schema.action), state, schema)
+    return replace(labels, state=state, action=action)
 
 
 def dataset_rows(values: Floats, dimensions: Sequence[Dimension], start: Floats | None = None) -> Floats:

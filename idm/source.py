@@ -19,7 +19,8 @@ from idm.card import idm_fingerprint, read_idm_card
 from idm.protocol import InverseDynamicsModel
 from idm.user_model import UserIdm
 from reelkit.errors import InputError
-from reelkit.schema import Schema
+from reelkit.progress import log
+from reelkit.schema import MAX_LISTED_DIFFERENCES, Schema
 from reelkit.storage.locations import open_store
 from reelkit.user_code import UserCode, is_python
 
@@ -87,6 +88,9 @@ class TrainedIdmSource:
 
     def require_fits(self, schema: Schema, dataset: str) -> None:
         self.schema.require(schema, f"the IDM {self.name}", dataset, _advice_to_train(dataset), self.same_robot)
+        if unknown := self.schema.unknown_meanings(schema):
+            headline = f"the IDM {self.name} labels as it was trained, which was without knowing this of {dataset}:"
+            log.warning("\n  ".join([headline, *unknown[:MAX_LISTED_DIFFERENCES], _advice_to_train(dataset)]))
 
     def load(self, schema: Schema, device: str) -> InverseDynamicsModel:
         import torch

@@ -1,19 +1,19 @@
 """A user's own prediction function as an IDM. Its results are checked, and anchored to the known start state."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from idm.postprocess import dataset_rows, snap_binary, start_offset
+from idm.postprocess import dataset_labels, snap_binary, start_offset
 from idm.protocol import Labels
 from reelkit.episode import Floats, Views
 from reelkit.errors import InputError
 from reelkit.rotations import continuous_dimensions, to_continuous
-from reelkit.schema import Dimension, Schema, of_kind
+from reelkit.schema import Schema, of_kind
 
 ANCHOR_FADE_SECONDS = 1.0  # the correction of the first state falls linearly to zero over this time
 # A schema holds ranges but no standard deviations, so values are taken to be spread evenly over their range.
@@ -41,12 +41,16 @@ class UserIdm:
         num_frames = len(views[cameras[0]])
         with self._predict_lock:
             arrays = self._checked(self._predict(views), num_frames)
+        schema = self.schema
+        state = arrays.get("state", np.empty((num_frames, 0)))
         labels = Labels(
-            state=_valid_values(arrays.get("state", np.empty((num_frames, 0))), self.schema.state),
-            action=_valid_values(arrays["action"], self.schema.action),
+            state=to_continuous(snap_binary(state, schema.state), schema.state),
+            action=to_continuous(snap_binary(arrays["action"], schema.action), schema.action),
             uncertainty=arrays.get("uncertainty"),
         )
-        return labels if start_state is None else self._anchored(labels, start_state)
+        if start_state is not None:
+            labels = self._anchored(labels, to_continuous(start_state[None], schema.state)[0])
+        return dataset_labels(labels, schema, start_state)
 
     def _checked(self, prediction: object, num_frames: int) -> dict[str, Floats]:
         if not isinstance(prediction, Mapping) or set(prediction) != set(self._outputs):
@@ -81,13 +85,12 @@ class UserIdm:
         return array
 
     def _anchored(self, labels: Labels, start_state: Floats) -> Labels:
-        """Return the labels with their state shifted to begin at `start_state`. Actions are not changed."""
+        """Return the labels with their state shifted to begin at `start_state`. Both are in the continuous form."""
         dimensions = continuous_dimensions(self.schema.state)
-        predicted = to_continuous(labels.state, self.schema.state)
-        offset = start_offset(predicted, to_continuous(start_state[None], self.schema.state)[0], dimensions)
+        offset = start_offset(labels.state, start_state, dimensions)
         seconds = np.arange(len(labels.state)) / self.schema.fps
         remaining = np.maximum(1 - seconds / ANCHOR_FADE_SECONDS, 0)
-        state = dataset_rows(predicted + remaining[:, None] * offset, self.schema.state, start_state)
+        state = labels.state + remaining[:, None] * offset
 
         continuous = of_kind(dimensions, "continuous")
         if not continuous:
@@ -95,8 +98,3 @@ class UserIdm:
         ranges = np.array([dimensions[index].high - dimensions[index].low for index in continuous])
         start_error = np.abs(offset[continuous] / (STD_PER_RANGE * ranges)).mean()
         return replace(labels, state=state, start_error=float(start_error))
-
-
-def _valid_values(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
-    """Return the nearest rows that the dataset could hold: in binary dimensions, rotations and parked joints."""
-    return dataset_rows(to_continuous(snap_binary(values, dimensions), dimensions), dimensions)

@@ -10,6 +10,7 @@ and a quaternion q becomes the ten distinct entries of the matrix q q^T.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from reelkit.schema import Dimension, Mode, Schema
 FULL_TURN = {"radians": 2 * math.pi, "degrees": 360.0}
 TURN_TOLERANCE = 1e-3  # of a full turn: how far rounding may take an angle past the end of its range
 QUATERNION_WIDTH = 4
+MIN_TARGET_DOT = 0.9  # between a quaternion of the state and the action that sets it, on average and in size
 _ROWS, _COLUMNS = np.triu_indices(QUATERNION_WIDTH)  # of the distinct entries of q q^T
 
 
@@ -125,7 +127,8 @@ def to_continuous(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
         part = values[:, columns]
         rotation = _moving_rotation(group)
         if rotation == "quaternion":
-            part = part[:, _ROWS] * part[:, _COLUMNS]
+            squared_lengths = np.square(part).sum(axis=1, keepdims=True)
+            part = part[:, _ROWS] * part[:, _COLUMNS] / np.where(squared_lengths > 0, squared_lengths, 1)
         elif rotation:
             radians = part * (2 * math.pi / FULL_TURN[rotation])
             part = np.hstack([np.cos(radians), np.sin(radians)])
@@ -156,6 +159,16 @@ def from_continuous(values: Floats, dimensions: Sequence[Dimension], start: Floa
             part = wrap(angle, angle_range(group[0], turn)[0], turn)
         parts.append(part)
     return np.hstack(parts)
+
+
+def with_signs_of_state(action: Floats, state: Floats, schema: Schema) -> Floats:
+    """Return actions in which a target quaternion has the sign of the state's, unless the dataset has another rule."""
+    signed = action.copy()
+    for target, reached in product(quaternions(schema.action), quaternions(schema.state)):
+        dots = (signed[:, target] * state[:, reached]).sum(axis=1, keepdims=True)
+        if _one_sided_component(schema.action[target]) is None and np.abs(dots).mean() > MIN_TARGET_DOT:
+            signed[:, target] *= np.where(dots < 0, -1, 1)
+    return signed
 
 
 def _moving_rotation(group: Sequence[Dimension]) -> str | None:
@@ -200,12 +213,16 @@ def _nearest_quaternions(products: Floats, group: Sequence[Dimension]) -> Floats
 def _with_usual_signs(values: Floats, group: Sequence[Dimension], start: Floats | None) -> Floats:
     """Return quaternions [T, 4] with the signs that the dataset would give them."""
     middle = np.array([(dimension.low + dimension.high) / 2 for dimension in group])
-    # Many datasets keep one component, such as w, on one side of 0. This is how far each stays from the other side.
-    clearances = [-math.inf if each.kind == "constant" else max(each.low, -each.high) for each in group]
-    one_sided = int(np.argmax(clearances))
-    if clearances[one_sided] >= 0:
+    one_sided = _one_sided_component(group)
+    if one_sided is not None:
         signs = np.where(values[:, one_sided] * middle[one_sided] < 0, -1, 1)
     else:
         previous = np.vstack([middle if start is None else start, values[:-1]])
         signs = np.where((values * previous).sum(axis=1) < 0, -1, 1).cumprod()
     return np.asarray(values * signs[:, None] + 0.0)  # adding 0 turns -0.0 into 0.0
+
+
+def _one_sided_component(group: Sequence[Dimension]) -> int | None:
+    """Return the component, such as w, that a dataset keeps on one side of 0. Of several, it is the furthest from 0."""
+    clearances = [-math.inf if each.kind == "constant" else max(each.low, -each.high) for each in group]
+    return int(np.argmax(clearances)) if max(clearances) >= 0 else None

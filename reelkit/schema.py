@@ -97,6 +97,17 @@ class Schema:
             headline = f"{weights} was trained for other data than {dataset}"
             raise InputError("\n  ".join([headline, *differences[:MAX_LISTED_DIFFERENCES], remedy]))
 
+    def unknown_meanings(self, other: "Schema") -> list[str]:
+        """Return the rotations and declarations of `other`, which has the same widths, that this schema lacks."""
+        lines = []
+        for vector, own, others in ("state", self.state, other.state), ("action", self.action, other.action):
+            for name, mine, theirs in zip(names_of(others), own, others, strict=True):
+                has_other_kind = (mine.kind, mine.rotation) != (theirs.kind, theirs.rotation)
+                is_certain = theirs.is_declared or (theirs.rotation and not mine.rotation and not mine.is_declared)
+                if (has_other_kind and is_certain) or theirs.mode not in (None, mine.mode):
+                    lines.append(f"{vector} {name}: {theirs.meaning}")
+        return lines
+
     def _aspects(self, other: "Schema") -> Iterator[tuple[str, str, str]]:
         """Yield what must agree, as (aspect, its value here, its value in `other`)."""
         yield "rate", f"{self.fps:g} fps", f"{other.fps:g} fps"

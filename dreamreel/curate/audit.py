@@ -12,6 +12,7 @@ from dreamreel.curate.importance import MIN_WEIGHT, action_weights, correlations
 from dreamreel.curate.magnitude import Gain, Ratio, label_gains
 from dreamreel.curate.pace import pace_ratio
 from dreamreel.curate.ranges import Ranges, range_findings
+from dreamreel.curate.rotation_checks import rotation_findings
 from dreamreel.curate.sampling import generated_rows
 from dreamreel.curate.selection import not_real
 from dreamreel.curate.verdict import Audit, Finding, Row, require_checks, some_of
@@ -20,6 +21,7 @@ from reelkit.episode import Episode, Floats
 from reelkit.lerobot.labels import require_labels
 from reelkit.lerobot.reader import Dataset
 from reelkit.motion import ActionStateRegression
+from reelkit.rotations import centred
 from reelkit.schema import Schema, names_of, of_kind
 
 __all__ = ["Audit", "audit", "audit_episodes", "padded_share"]
@@ -63,24 +65,27 @@ def audit_episodes(episodes: Sequence[Episode], schema: Schema, real: Dataset, w
     weights = action_weights(real, regression)
     gains = label_gains(synthetic, real, regression) if has_state and has_action else {}
     rows: list[Row] = []
-    if "state" in comparable and real.schema.state:
-        rows += Ranges("state", synthetic, real, state_weights(real)).rows(gains={})
-    if has_action:
-        rows += Ranges("action", synthetic, real, weights).rows(gains)
+    outliers: list[str] = []
+    for vector in comparable:
+        ranges = Ranges(vector, synthetic, real, weights if vector == "action" else state_weights(real))
+        rows += ranges.rows(gains if vector == "action" else {})
+        outliers += ranges.outliers()
 
     findings = _schema_findings(schema, real)
     for vector in VECTORS:
         if vector not in finite:
             findings.append(Finding("finite", "FAIL", f"the {vector} holds NaN or infinity"))
-    findings += range_findings(rows, dead)
+    findings += range_findings(rows, dead, outliers)
+    findings += rotation_findings({vector: values[vector] for vector in comparable}, real.schema)
     if has_state and has_action:
         findings += _inverted_gripper_findings(values["state"], values["action"], real)
     if gains:
         findings.append(_gain_finding(gains, weights, real))
     elif has_action:
         findings.append(_action_std_finding(values["action"], real, has_state))
-    if has_state or has_video:
-        findings.append(_pace_finding(pace_ratio(synthetic, real, by_state=has_state)))
+    has_moving_state = has_state and bool(regression.continuous_state_dims)
+    if has_moving_state or has_video:
+        findings.append(_pace_finding(pace_ratio(synthetic, real, by_state=has_moving_state)))
     if has_video and schema.cameras:
         findings.append(camera_finding(synthetic, real))
     findings += _finished_findings(synthetic)
@@ -147,8 +152,13 @@ def _gain_finding(gains: dict[int, Gain], weights: Floats, real: Dataset) -> Fin
 
 def _action_std_finding(action: Floats, real: Dataset, has_state: bool) -> Finding:
     """Judge the actions' size by their standard deviation, where no gain could be measured."""
-    dims = of_kind(real.schema.action, "continuous")
-    ratio = float(np.linalg.norm(action[:, dims].std(axis=0)) / np.linalg.norm(real.action[:, dims].std(axis=0)))
+    dimensions = real.schema.action
+    dims = of_kind(dimensions, "continuous") or of_kind(dimensions, "binary")
+
+    def spread(values: Floats) -> float:
+        return float(np.linalg.norm(centred(values, dimensions)[:, dims].std(axis=0)))
+
+    ratio = spread(action) / spread(real.action)
     detail = f"the actions spread {ratio:.2f}x as the real ones do"
     if has_state:
         return Finding("action size", "note", f"{detail}; too little is known of their motion to say more")

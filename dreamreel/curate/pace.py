@@ -10,6 +10,7 @@ from dreamreel.curate.sampling import evenly_spaced
 from reelkit.episode import Episode, Floats
 from reelkit.lerobot.reader import Dataset
 from reelkit.parallel import prefetch_map
+from reelkit.rotations import centred, steps
 from reelkit.schema import of_kind
 from reelkit.video.thumbnails import thumbnails
 
@@ -30,17 +31,20 @@ def pace_ratio(episodes: Sequence[Episode], real: Dataset, by_state: bool) -> Ra
     Each is compared with the real segment that it continues, or with some real episode where that is not known. Motion
     is measured in the state, or in the video if `by_state` is false.
     """
-    varying_dims = of_kind(real.schema.state, "continuous")
-    scale = real.state[:, varying_dims].std(axis=0)
+    dimensions = real.schema.state
+    varying_dims = of_kind(dimensions, "continuous")
+    scale = centred(real.state, dimensions)[:, varying_dims].std(axis=0)
     if varying_dims:
         scale = np.maximum(scale, np.median(scale))  # so that a joint that only trembles adds little
 
     def path_lengths(episode: Episode, start: int) -> Floats:
         """Return the distance travelled since frame `start`, at every `STRIDE` frames."""
         frames = range(start, len(episode), STRIDE)
-        points = episode.state[frames][:, varying_dims] / scale if by_state else thumbnails(episode.views(frames))
-        steps = np.diff(points.reshape(len(frames), -1), axis=0)
-        return np.append(0, np.linalg.norm(steps, axis=1).cumsum())
+        if by_state:
+            moves = steps(episode.state[frames], dimensions)[:, varying_dims] / scale
+        else:
+            moves = np.diff(thumbnails(episode.views(frames)).reshape(len(frames), -1), axis=0)
+        return np.append(0, np.linalg.norm(moves, axis=1).cumsum())
 
     def episode_pace(numbered: tuple[int, Episode]) -> float:
         position, episode = numbered

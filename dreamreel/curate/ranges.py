@@ -8,18 +8,21 @@ import numpy as np
 from dreamreel.curate.batch import source_of
 from dreamreel.curate.importance import MIN_WEIGHT
 from dreamreel.curate.magnitude import Ratio
+from dreamreel.curate.outliers import MAX_NORMALISED_VALUE, QUANTILES, largest_normalised, normalised
 from dreamreel.curate.sampling import generated_rows
 from dreamreel.curate.verdict import Finding, Row, some_of
 from reelkit.episode import Episode, Floats
 from reelkit.lerobot.reader import Dataset
-from reelkit.schema import names_of
+from reelkit.rotations import mean_row, nearest
+from reelkit.schema import Dimension, names_of
 
 MIN_EPISODES = 10  # fewer may cover a corner of what the robot does, and be right all the same
 MAX_NORMALISED = 10  # pi0.5 expects -1 to 1
 MIN_STD_RATIO = 0.01  # of the real standard deviation; below this a dimension is dead
 NARROW_RANGE = 1 / 3  # of the narrowest range that as many real segments show
 REAL_SAMPLES = 40  # random sets of real segments, among which that narrowest range is sought
-QUANTILES = 0.01, 0.99  # q01 and q99, which pi0.5's normalisation maps to -1 and 1
+MAX_OUTLIER_RATIO = 2  # the largest normalised value, over that of the real data
+MAX_GLITCH_SHARE = 0.02  # of the rows of a parked joint, if its real sensor has glitches too
 HISTOGRAM_BINS = 24
 MINOR = "narrow (minor)"  # a row's problem that fails nothing
 
@@ -34,7 +37,8 @@ _PROBLEMS = {
 class Ranges:
     """Compares one vector, "state" or "action", of generated frames with the real ones, dimension by dimension.
 
-    `weights` say how much each dimension matters to the robot's motion, from 0 to 1.
+    `weights` say how much each dimension matters to the robot's motion, from 0 to 1. Rotations on both sides are
+    written near the real mean, so that wrapping does not count as range.
     """
 
     def __init__(self, vector: str, episodes: Sequence[Episode], real: Dataset, weights: Floats) -> None:
@@ -44,12 +48,16 @@ class Ranges:
         self.weights = weights
         self.dimensions = getattr(real.schema, vector)
         self.values = np.concatenate([generated_rows(episode, vector) for episode in episodes])
+        self.real_values: Floats = getattr(real, vector)
+        self.real_mean = mean_row(self.real_values, self.dimensions)
 
     def rows(self, gains: Mapping[int, Ratio]) -> Iterator[Row]:
         """Yield the audit's row for each dimension. `gains` holds those that were measured."""
+        values = self._near_real_mean(self.values)
+        real_values = self._near_real_mean(self.real_values)
         for dim, name in enumerate(names_of(self.dimensions)):
-            synthetic = self.values[:, dim].astype(float)
-            real = getattr(self.real, self.vector)[:, dim].astype(float)
+            synthetic = values[:, dim].astype(float)
+            real = real_values[:, dim].astype(float)
             bounds = min(synthetic.min(), real.min()), max(synthetic.max(), real.max())
             yield Row(
                 vector=self.vector,
@@ -62,14 +70,32 @@ class Ranges:
                 histograms=(_histogram(real, bounds), _histogram(synthetic, bounds)),
             )
 
+    def outliers(self) -> Iterator[str]:
+        """Yield each dimension in which normalisation blows up some row as it is stored, with the largest result."""
+        for dim, name in enumerate(names_of(self.dimensions)):
+            synthetic = self.values[:, dim]
+            real = self.real_values[:, dim]
+            # A policy is normalised by its training set, which may be either side, or a mix that is mostly one.
+            here = max(largest_normalised(synthetic, by=real), largest_normalised(synthetic, by=synthetic))
+            if here > MAX_NORMALISED_VALUE:
+                yield f"{self.vector} {name} to {here:,.0f}"
+            elif (there := largest_normalised(real, by=real)) > MAX_NORMALISED_VALUE:
+                yield f"{self.vector} {name} to {there:,.0f} in the real data"
+
+    def _near_real_mean(self, values: Floats) -> Floats:
+        return nearest(values, self.real_mean, self.dimensions)
+
     def _problem(self, dim: int, synthetic: Floats, real: Floats) -> str | None:
         """Return what is wrong with one dimension's values: a key of `_PROBLEMS`, `MINOR`, or None."""
         dimension = self.dimensions[dim]
         if dimension.kind == "constant":
-            is_same_constant = (synthetic.astype(np.float32) == np.float32(dimension.low)).all()
-            return None if is_same_constant else "not constant"
-        if dimension.kind == "binary" and not np.isin(synthetic, (dimension.low, dimension.high)).all():
+            return None if _is_as_constant(synthetic, real, dimension) else "not constant"
+        if dimension.kind == "binary" and not _is_as_binary(synthetic, real, dimension):
             return "gripper"
+        if not np.ptp(real) and dimension.rotation:  # its length is checked with the rest of the quaternion
+            return None
+        if _has_new_outliers(synthetic, real):
+            return "quantiles"
 
         # Too wide? A few episodes may be all about a movement that is rare in the real data, and then show it in
         # their quantiles. So values that the real data has are allowed.
@@ -108,7 +134,7 @@ class Ranges:
         for sources in samples:
             pairs = zip(self.episodes, sources, strict=True)
             rows = np.concatenate([self._real_segment(episode, source, rng) for episode, source in pairs])
-            low, high = np.quantile(rows, QUANTILES, axis=0)
+            low, high = np.quantile(self._near_real_mean(rows), QUANTILES, axis=0)
             ranges.append(high - low)
         return np.asarray(np.min(ranges, axis=0))
 
@@ -123,15 +149,48 @@ class Ranges:
         return np.asarray(getattr(source, self.vector)[start : start + length])
 
 
-def range_findings(rows: Sequence[Row], dead_vectors: Sequence[str]) -> Iterator[Finding]:
-    """Yield one finding for each kind of problem. `dead_vectors` are those in which nothing varies."""
+def range_findings(rows: Sequence[Row], dead_vectors: Sequence[str], outliers: Sequence[str]) -> Iterator[Finding]:
+    """Yield one finding for each kind of problem.
+
+    `dead_vectors` are those in which nothing varies, and `outliers` come from `Ranges.outliers`. Those fail nothing
+    by themselves, since the real data may have them too.
+    """
     problems = [("dead", f"all of the {vector}") for vector in dead_vectors]
     problems += [(row.problem, f"{row.vector} {row.name}") for row in rows if row.problem]
     for check, meaning in _PROBLEMS.items():
         names = [name for problem, name in problems if problem == check]
-        yield Finding(check, "FAIL", f"{meaning}: {some_of(names)}") if names else Finding(check, "ok", "")
+        details = [f"{meaning}: {some_of(names)}"] if names else []
+        if check == "quantiles" and outliers:
+            details.append(f"q01 and q99 normalise single values of {some_of(outliers)}")
+        yield Finding(check, "FAIL" if names else "note" if details else "ok", "; ".join(details))
     if names := [name for problem, name in problems if problem == MINOR]:
         yield Finding("minor", "note", f"varies too little here, but adds little to the motion: {some_of(names)}")
+
+
+def _is_as_constant(synthetic: Floats, real: Floats, dimension: Dimension) -> bool:
+    """Tell whether the values are the real constant, or stay about as near to it as the real noise does."""
+    if dimension.parked_at is None:
+        return bool((synthetic.astype(np.float32) == np.float32(real[0])).all())
+    is_far = np.abs(normalised(synthetic, by=real)) > MAX_NORMALISED
+    if not is_far.any():
+        return True
+    has_real_glitches = largest_normalised(real, by=real) > MAX_NORMALISED
+    return has_real_glitches and is_far.mean() <= MAX_GLITCH_SHARE and not _has_new_outliers(synthetic, real)
+
+
+def _is_as_binary(synthetic: Floats, real: Floats, dimension: Dimension) -> bool:
+    """Tell whether the values are the real two. Where the real ones only are declared binary, so are those between."""
+    ends = np.float32([dimension.low, dimension.high])
+    values = synthetic.astype(np.float32)
+    if np.isin(real.astype(np.float32), ends).all():
+        return bool(np.isin(values, ends).all())
+    return bool(ends[0] <= values.min() and values.max() <= ends[1])
+
+
+def _has_new_outliers(synthetic: Floats, real: Floats) -> bool:
+    """Tell whether normalisation blows up some value, and by more than any real one."""
+    largest = largest_normalised(synthetic, by=real)
+    return largest > MAX_NORMALISED_VALUE and largest > MAX_OUTLIER_RATIO * largest_normalised(real, by=real)
 
 
 def _quantiles(values: Floats) -> tuple[float, float]:
@@ -141,9 +200,7 @@ def _quantiles(values: Floats) -> tuple[float, float]:
 
 def _normalised_extent(values: Floats, by: Floats) -> float:
     """Return how far from 0 the values' q01 and q99 come, once those of `by` are mapped to -1 and 1."""
-    low, high = _quantiles(by)
-    normalised = (np.array(_quantiles(values)) - low) / max(high - low, 1e-8) * 2 - 1
-    return float(np.abs(normalised).max())
+    return largest_normalised(np.array(_quantiles(values)), by)
 
 
 def _histogram(values: Floats, bounds: tuple[float, float]) -> list[float]:

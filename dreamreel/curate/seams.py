@@ -16,6 +16,7 @@ from reelkit.episode import Episode, Floats
 from reelkit.lerobot.reader import Dataset
 from reelkit.parallel import prefetch_map
 from reelkit.progress import track
+from reelkit.rotations import centred, difference, nearest, steps
 from reelkit.schema import of_kind
 from reelkit.video.thumbnails import distance, thumbnails
 
@@ -36,23 +37,28 @@ class Seam:
 
 def measure_seams(pairs: Mapping[int, tuple[Episode, Episode]], real: Dataset) -> dict[int, Seam]:
     """Return the seam of each (rollout, the real episode that it continues), under the same keys."""
-    steps = max(1, round(SEAM_SECONDS * real.schema.fps))
+    num_steps = max(1, round(SEAM_SECONDS * real.schema.fps))
     weights = state_weights(real)
-    dims = [dim for dim in of_kind(real.schema.state, "continuous") if weights[dim] and np.ptp(real.state[:, dim])]
-    std = real.state[:, dims].std(axis=0)
-    real_steps = np.concatenate([np.diff(episode.state[:, dims], axis=0) for episode in real.episodes])
+    dimensions = real.schema.state
+    state = centred(real.state, dimensions)
+    dims = [dim for dim in of_kind(dimensions, "continuous") if weights[dim] and np.ptp(state[:, dim])]
+    std = state[:, dims].std(axis=0)
+    real_steps = np.concatenate([steps(episode.state, dimensions)[:, dims] for episode in real.episodes])
     largest_real_steps = np.abs(real_steps).max(axis=0, initial=0)
     state_thresholds = np.maximum(MAX_STATE_JUMP, MAX_STEP_RATIO * largest_real_steps / std)
 
     def measure(pair: tuple[Episode, Episode]) -> Seam:
         rollout, source = pair
-        frames = np.arange(min(steps + 1, len(rollout)))
+        frames = np.arange(min(num_steps + 1, len(rollout)))
         real_frames = np.minimum(rollout.origin.start_frame + frames, len(source) - 1)
-        state_jumps = np.abs(_extra_steps(rollout.state[frames], source.state[real_frames])[:, dims]) / std
+        real_state = source.state[real_frames]
+        real_state = nearest(real_state, real_state[0], dimensions)
+        state_gaps = difference(rollout.state[frames], real_state, dimensions)
+        state_jumps = np.abs(_extra_steps(state_gaps)[:, dims]) / std
 
         synthetic_images = thumbnails(rollout.views(frames.tolist()))
         real_images = thumbnails(source.views(real_frames.tolist()))
-        image_jumps = distance(_extra_steps(synthetic_images, real_images), np.zeros(1))  # [steps, cameras]
+        image_jumps = distance(_extra_steps(synthetic_images - real_images), np.zeros(1))  # [steps, cameras]
         image_thresholds = np.full_like(image_jumps, MAX_IMAGE_JUMP)
         image_thresholds[1:] += MAX_STEP_RATIO * distance(real_images[1:], real_images[:-1])
 
@@ -80,6 +86,6 @@ def seam_finding(seams: Mapping[int, Seam]) -> Finding:
     )
 
 
-def _extra_steps(synthetic: Floats, real: Floats) -> Floats:
-    """Return each step into and along `synthetic` minus the real one, given that both follow the same frame."""
-    return np.diff(synthetic - real, axis=0, prepend=0)
+def _extra_steps(gaps: Floats) -> Floats:
+    """Return each step into and along a rollout minus the real one, from each of its frames minus the real one."""
+    return np.diff(gaps, axis=0, prepend=0)

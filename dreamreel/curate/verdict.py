@@ -16,6 +16,7 @@ CHECKS = (
     "dead",
     "not constant",
     "gripper",
+    "rotation",
     "quantiles",
     "action size",
     "pace",
@@ -59,11 +60,11 @@ class Audit:
 
     def adding(self, findings: Iterable[Finding]) -> "Audit":
         """Return this audit with more findings, to which its waivers apply as well."""
-        well_fit_dims = []
+        judged = []
         for finding in (*self.findings, *findings):
             is_waived = finding.verdict == "FAIL" and finding.check in self.waived
-            well_fit_dims.append(replace(finding, verdict="waived") if is_waived else finding)
-        return replace(self, passed=all(finding.verdict != "FAIL" for finding in well_fit_dims), findings=well_fit_dims)
+            judged.append(replace(finding, verdict="waived") if is_waived else finding)
+        return replace(self, passed=all(finding.verdict != "FAIL" for finding in judged), findings=judged)
 
     def inheriting(self, stored: Mapping[str, Any] | None, whose: str) -> "Audit":
         """Return this audit with what an input's stored audit failed or waived, unless it has found that again."""

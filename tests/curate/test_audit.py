@@ -58,8 +58,11 @@ def test_a_dimension_that_only_trembles_is_reported_and_fails_nothing(arm, count
 
 
 def test_a_parked_joint_may_lose_its_jitter(arm):
-    result = audit_episodes(suffixes(arm, 12, state=[1, 1, 1, 1, 0.05]), arm.schema, arm)
-    assert result.passed and "state parked" in finding(result, "minor").detail
+    assert audit_episodes(suffixes(arm, 12, state=[1, 1, 1, 1, 0]), arm.schema, arm).passed
+
+
+def test_a_parked_joint_may_not_gain_jitter(arm):
+    assert failed(audit_episodes(suffixes(arm, 12, state=[1, 1, 1, 1, 30]), arm.schema, arm)) == {"not constant"}
 
 
 def test_true_suffixes_need_not_show_what_happens_only_at_the_start(arm):
