@@ -17,13 +17,16 @@ from reelkit.storage.store import Store
 from reelkit.user_code import is_python
 
 
-def find_dataset(name: str | Path) -> Dataset:
-    """Open the dataset that a name stands for: `sandbox`, a location, or a run, which stands for its last export."""
+def find_dataset(name: str | Path, allow_unreadable: bool = False) -> Dataset:
+    """Open the dataset that a name stands for: `sandbox`, a location, or a run, which stands for its last export.
+
+    With `allow_unreadable`, an episode whose rows or files cannot be found is there without rows.
+    """
     if name == "sandbox":
         return open_dataset(sandbox.recorded())
     if not str(name).startswith("hf://") and (run := open_store(name)).exists("run.json"):
-        return open_dataset(dataset_of_run(run))
-    return open_dataset(name)
+        return open_dataset(dataset_of_run(run), allow_unreadable)
+    return open_dataset(name, allow_unreadable)
 
 
 def find_card(name: str | Path) -> Card:

@@ -1,6 +1,6 @@
 """An episode, and where it came from. `action[t]` leads from frame t to frame t + 1."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -47,7 +47,7 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """One demonstration of T frames: its instruction, state, actions, and a video for each camera key."""
+    """One demonstration of T frames: its instruction, state, actions, and a video for each colour camera."""
 
     task: str
     state: Floats  # [T, state dimensions]
@@ -56,6 +56,9 @@ class Episode:
     origin: Origin = Origin()
     frame_tasks: Sequence[str] | None = None  # only where the task changes within the episode
     extras: Mapping[str, Any] = field(default_factory=dict)  # other columns, as Arrow arrays
+    depth: Mapping[str, Video] = field(default_factory=dict)  # depth cameras, which are only ever copied
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # its own values in the list of episodes, as JSON
+    side_files: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)  # a reader for each, by file name
 
     def __len__(self) -> int:
         return len(self.action)

@@ -1,5 +1,6 @@
 """What a dataset holds and what is wrong with it, including faults that lerobot does not report."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,22 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamreel.curate.selection import format_numbers
+from dreamreel.curate.readable import describe, episodes_in, find_unreadable
 from dreamreel.locations import find_dataset
-from reelkit.episode import Episode, Floats, in_parts
-from reelkit.errors import InputError
-from reelkit.lerobot.layout import ACTION, LEROBOT_TOLERANCE_SECONDS, STATE
+from reelkit.episode import Floats
+from reelkit.lerobot.labels import unclear_columns
+from reelkit.lerobot.layout import ACTION, LEROBOT_TOLERANCE_SECONDS, STATE, STATS
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.tables import read_bytes, to_numpy
-from reelkit.parallel import prefetch_map
-from reelkit.progress import track
-from reelkit.schema import Schema, names_of, of_kind
+from reelkit.schema import Camera, Schema, names_of, of_kind
 from reelkit.serialization import from_json
 from reelkit.text import cell, text_table
-from reelkit.video.clips import Clip
 
 MAX_LISTED = 40  # tasks, and problems
-STATS = "meta/stats.json"
 MAX_QUANTILE_ERROR = 0.1  # of the distance from the true q01 to the true q99
 
 
@@ -42,9 +39,13 @@ class Inspection:
     audit_passed: bool | None
     faults: list[str]  # that dreamreel reads past
     unreadable: list[str]  # that it does not
+    unreadable_episodes: list[int]  # their numbers, as a file for `convert --drop` holds them
+    columns: dict[str, str]  # the column that is taken as the "state", and as the "action", where there is one
+    depth_cameras: list[Camera]  # which are copied, and never given to a model
 
     def __str__(self) -> str:
         cameras = [(camera.key, f"{camera.width}x{camera.height}") for camera in self.schema.cameras]
+        cameras += [(camera.key, f"{camera.width}x{camera.height}, depth") for camera in self.depth_cameras]
         tasks = [(count, task) for task, count in self.tasks.items()]
         sections = [
             self._headline(),
@@ -65,6 +66,9 @@ class Inspection:
             text += ", audit passed" if self.audit_passed else ", audit FAILED"
         if self.unfinished_episodes:
             text += f", {self.unfinished_episodes} episodes unfinished"
+        for vector, key in self.columns.items():
+            if key not in (STATE, ACTION):
+                text += f"\nthe {vector} is the column {cell(key)}"
         return text
 
     def _dimensions_table(self) -> str:
@@ -79,15 +83,22 @@ class Inspection:
         lines = [cell(problem) for problem in problems[:MAX_LISTED]]
         if len(problems) > MAX_LISTED:
             lines.append(f"and {len(problems) - MAX_LISTED} more: see --json")
+        if 0 < len(self.unreadable_episodes) < self.episodes:
+            lines.append(
+                f"to copy the other episodes, write {self.unreadable_episodes} in FILE: "
+                f"dreamreel convert {shlex.quote(self.dataset)} --drop FILE --out NEW"
+            )
         return "\n".join(lines) or "No faults found."
 
 
 def inspect(dataset: str | Path) -> Inspection:
     """Describe a dataset, and list its faults. Every frame is decoded."""
-    opened = find_dataset(dataset)
+    opened = find_dataset(dataset, allow_unreadable=True)
+    spec = opened.template
     episodes = opened.episodes
-    unreadable = _unreadable(opened)  # before the faults are listed, since opening video finds more
+    unreadable = find_unreadable(opened, decode=True)  # before the faults are listed, since opening video finds more
     faults = [*opened.faults, *_label_faults(opened), *_bookkeeping_faults(opened), *_stats_faults(opened)]
+    columns = {"state": spec.state_key, "action": spec.action_key}
     synthetic = [episode for episode in episodes if episode.origin.synthetic]
     return Inspection(
         dataset=opened.location,
@@ -101,45 +112,18 @@ def inspect(dataset: str | Path) -> Inspection:
         schema=opened.schema,
         audit_passed=opened.audit["passed"] if opened.audit else None,
         faults=list(dict.fromkeys(faults)),
-        unreadable=unreadable,
+        unreadable=describe(unreadable),
+        unreadable_episodes=episodes_in(unreadable),
+        columns={vector: key for vector, key in columns.items() if key in spec.features},
+        depth_cameras=[camera for camera in spec.all_cameras if camera.key in spec.depth],
     )
 
 
-def _unreadable(dataset: Dataset) -> list[str]:
-    """Decode every frame, and return each error once, with the episodes that it affects."""
-    episodes = dataset.numbered
-    if dataset.version == "v3.0":  # there a repeat points at its original's frames
-        episodes = {number: episode for number, episode in episodes.items() if episode.origin.repeat_of is None}
-    results = track(prefetch_map(_video_errors, episodes.values()), "reading", len(episodes))
-    affected = defaultdict(list)
-    for number, errors in zip(episodes, results, strict=True):
-        for error in errors:
-            affected[error].append(number)
-
-    lines = []
-    for error, numbers in affected.items():
-        noun = "episodes" if len(numbers) > 1 else "episode"
-        lines.append(f"{noun} {format_numbers(numbers, max_ranges=None)}: {error}")
-    return lines
-
-
-def _video_errors(episode: Episode) -> list[str]:
-    errors = []
-    for camera, video in episode.videos.items():
-        try:
-            if isinstance(video, Clip):
-                video.check_frames()
-            else:
-                for _ in in_parts({camera: video}):  # reading decodes them
-                    pass
-        except InputError as error:
-            errors.append(str(error))
-    return errors
-
-
 def _label_faults(dataset: Dataset) -> Iterator[str]:
+    if question := unclear_columns(dataset):
+        yield question.replace("\n  ", "; ")
     for vector in "state", "action":
-        if not of_kind(getattr(dataset.schema, vector), "continuous", "binary"):
+        if not question and not of_kind(getattr(dataset.schema, vector), "continuous", "binary"):
             yield f"the {vector} is missing or never varies"
         for number, episode in dataset.numbered.items():
             if not np.isfinite(getattr(episode, vector)).all():
@@ -158,6 +142,8 @@ def _bookkeeping_faults(dataset: Dataset) -> Iterator[str]:
             "index": first_row + frame_indices,
             "episode_index": number,
         }
+        if dataset.unreadable:  # their rows cannot be counted
+            del expected["index"]
         for column in expected.keys() & episode.extras.keys():
             stored = to_numpy(episode.extras[column]).ravel()
             if np.abs(stored - expected[column]).max() > LEROBOT_TOLERANCE_SECONDS:
@@ -174,17 +160,20 @@ def _stats_faults(dataset: Dataset) -> Iterator[str]:
             yield f"{STATS} is missing, so lerobot normalises nothing"
         return
     stats = from_json(read_bytes(dataset.store, STATS), dataset.store.where(STATS))
-    for camera in dataset.template.cameras:
+    for camera in dataset.template.all_cameras:
         if camera.key not in stats:
             yield f"{STATS} has nothing for {camera.key}"
-    for column, values in (STATE, dataset.state), (ACTION, dataset.action):
+    spec = dataset.template
+    for column, values in (spec.state_key, dataset.state), (spec.action_key, dataset.action):
         if not values.size or not np.isfinite(values).all():
             continue
         if column not in stats:
             yield f"{STATS} has nothing for {column}, so lerobot does not normalise it"
         elif "q01" not in stats[column] or "q99" not in stats[column]:
             yield f"{STATS} has no quantiles for {column}, and pi0.5 needs them"
-        elif not _quantiles_match(np.array([stats[column]["q01"], stats[column]["q99"]]), values):
+        elif not dataset.unreadable and not _quantiles_match(
+            np.array([stats[column]["q01"], stats[column]["q99"]]), values
+        ):
             yield f"the quantiles of {column} in {STATS} are not those of its rows"
 
 

@@ -1,6 +1,7 @@
 """One training set from two, at a chosen ratio. lerobot samples rows evenly, so the ratio has to be in the data."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
 from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.reader import Dataset, fingerprint
-from reelkit.lerobot.splits import TRAIN, held_out
+from reelkit.lerobot.splits import DISCARDED, TRAIN, held_out
 from reelkit.lerobot.writer import require_free, write_dataset
 from reelkit.progress import log, track
 from reelkit.schema import Schema
@@ -111,12 +112,10 @@ def require_same_shape(dataset: Dataset, real: Dataset, audit: Audit) -> None:
     if has_same_shape(dataset, real):
         return
     findings = as_lines(finding for finding in audit.findings if finding.verdict in ("FAIL", "waived"))
-    remedy = "both need the same cameras, under the same names and at the same sizes"
-    if set(dataset.schema.cameras) == set(real.schema.cameras):
-        remedy = (
-            "give it the real data's rate, state and action: "
-            f"dreamreel idm label IDM {dataset.location} --real {real.location} --out NEW"
-        )
+    remedy = (
+        "give it the real data's cameras, rate, state and action (add --batch FILE if it has a batch file): "
+        f"dreamreel idm label IDM {shlex.quote(dataset.location)} --real {shlex.quote(real.location)} --out NEW"
+    )
     raise WorkError(
         f"{dataset.location} failed the audit, and cannot share a dataset with {real.location} even by force:"
         f"{findings}\n  {remedy}"
@@ -194,8 +193,9 @@ def _eval_split(arrangement: Arrangement, episodes: Sequence[Episode], inputs: S
 
 def _evaluation_data(real: Dataset) -> str:
     for name, members in real.splits.items():
-        if name != TRAIN and members:
-            return f"the held-out episodes: dreamreel convert {real.location} --split {name} --out NEW"
+        if name not in (TRAIN, DISCARDED) and members:
+            command = shlex.join(["dreamreel", "convert", real.location, "--split", name, "--out", "NEW"])
+            return f"the held-out episodes: {command}"
     return "real episodes that neither this mix nor its run has used"
 
 

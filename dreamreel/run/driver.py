@@ -10,6 +10,8 @@ from dreamreel.cluster.pool import Pool
 from dreamreel.cluster.preflight import Findings, check_machines, describe_problems, use_gpus
 from dreamreel.config import RunConfig
 from dreamreel.curate.audit import Audit
+from dreamreel.curate.carry import log_not_generated
+from dreamreel.curate.instructions import InstructionColumns
 from dreamreel.run.calibration import (
     calibrated_rules,
     episodes_to_measure,
@@ -48,6 +50,7 @@ SUMMARISED_ENTRIES_PER_SECOND = 5000  # a large run's line is renewed less often
 def plan(config: RunConfig) -> Cost:
     """Check everything that a run needs, and return what it would cost."""
     planned = make_plan(config)
+    _log_not_generated(planned)
     with connected() if on_cluster() else nullcontext():
         _, findings = _check_machines(planned)
         gpus, cpus = capacity()
@@ -65,6 +68,7 @@ def run(config: RunConfig, load: LoadModel = load_model) -> Status:
     planned = make_plan(config)
     if summary := _finished_already(planned):
         return summary
+    _log_not_generated(planned)
     with connected():
         on_gpus, findings = _check_machines(planned)
         log.info(f"the run lives in {planned.store.location}\n{cost_of(planned)}")
@@ -75,6 +79,10 @@ def run(config: RunConfig, load: LoadModel = load_model) -> Status:
         incidents.begin_with(findings.problems)
         with Pool(incidents, config.deadline, unusable=findings.problems.keys()) as pool:
             return Driver(planned, pool, on_gpus, findings, load).drive()
+
+
+def _log_not_generated(planned: Plan) -> None:
+    log_not_generated(planned.dataset, InstructionColumns(planned.dataset).template)
 
 
 def _check_machines(planned: Plan) -> tuple[bool, Findings]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 
 from dreamreel.curate.audit import Audit, audit_episodes
 from dreamreel.curate.batch import origin_in
+from dreamreel.curate.instructions import InstructionColumns
 from dreamreel.exports import Export, StoredFile, damaged_files, read_export, write_export
 from dreamreel.run.jobs import JoinVideos
 from dreamreel.run.manifest import RunManifest
@@ -75,9 +76,11 @@ def export(
     verdict = audit.enforce("the generated data", plan.config.force, "force=true", 'waive="{}"')
     store = plan.store
     labels = [state.labels for state in states if state.labels]
-    template = plan.dataset.template.keeping(extras=())
+    instructions = InstructionColumns(plan.dataset)
+    template = instructions.template
     described = [(episode.task, replace(episode.origin, source=None)) for episode in episodes]
-    name = digest(plan.manifest.labels, described, [record.media for record in labels], template, audit.waived)
+    media = [record.media for record in labels]
+    name = digest(plan.manifest.labels, described, media, instructions.fingerprint, audit.waived)
     folder = f"datasets/{name}"
 
     files = _files_if_whole(store, folder)
@@ -93,7 +96,8 @@ def export(
         for job, shard in zip(jobs, shards, strict=True):
             pointers = load_npz(store, shard.media.pointers)
             for row, episode in enumerate(episodes[job.first_episode : job.first_episode + len(job.videos)]):
-                tables.add(episode, {column: values[row].item() for column, values in pointers.items()}, {})
+                place = {column: values[row].item() for column, values in pointers.items()}
+                tables.add(instructions.fill(episode), place, colours={})
             tables.count(load_npz(store, shard.media.colours))
         tables.finish(verdict)
         files = _stored_files(dataset, shards)

@@ -12,7 +12,7 @@ from dreamreel.cluster.preflight import Needs
 from dreamreel.config import RunConfig
 from dreamreel.curate.selection import select_real
 from dreamreel.curate.verdict import require_checks
-from dreamreel.locations import find_dataset, find_idm, fit_card, open_out, require_even_sizes
+from dreamreel.locations import find_dataset, find_idm, fit_card, open_out
 from dreamreel.run.entries import Entry, distinct_prompts, make_entries
 from dreamreel.run.extra_gates import extra_gates
 from dreamreel.run.identity import CHUNK_METRICS, LABEL_METRICS, code_id, model_id, video_id
@@ -97,7 +97,7 @@ class Plan:
         by_length = sorted(dataset.episodes, key=len)
         assert self.card.steps_per_frame
         return RunManifest(
-            key=manifest_key(config, self.entries, labels, measured_by, dataset.template),
+            key=manifest_key(config, self.entries, labels, measured_by, dataset.template.fingerprint),
             config=config,
             dataset=dataset.location,
             schema=dataset.schema,
@@ -157,7 +157,6 @@ def make_plan(config: RunConfig, store: Store | None = None) -> Plan:
     card, idm = _find_models(config, dataset)
     require_labels(dataset)
     check_sampler(card, config.sampler)
-    require_even_sizes(dataset)
     gate_code = UserCode.read(config.extra_gates) if config.extra_gates else None
     extra_gates(gate_code)
     return Plan(config, run_store, dataset, card, idm, gate_code, make_entries(config, dataset, card))

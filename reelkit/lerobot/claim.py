@@ -13,7 +13,7 @@ from threading import Event, Thread
 from typing import Protocol, Self
 
 from reelkit.errors import InputError, WorkError
-from reelkit.lerobot.layout import HEARTBEAT, INFO, UNFINISHED
+from reelkit.lerobot.layout import EXTRAS, HEARTBEAT, INFO, UNFINISHED
 from reelkit.progress import log
 from reelkit.storage.store import Store, StoreError
 
@@ -63,7 +63,7 @@ class Claim:
 
     def clear(self) -> None:
         """Delete what an interrupted write left, which lerobot would read as part of the dataset."""
-        for folder in "data", "videos", "meta":
+        for folder in "data", "videos", "meta", EXTRAS:
             for key in self.store.sizes(folder):
                 if key != UNFINISHED and not key.startswith(HEARTBEAT):
                     self._require_held()

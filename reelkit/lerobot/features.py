@@ -3,83 +3,174 @@
 Each function that takes `faults` appends one line to it for each thing that it corrects.
 """
 
+from collections.abc import Collection, Iterator
 from copy import deepcopy
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from reelkit.episode import Episode, Video
+from reelkit.episode import Episode, Floats, Video
 from reelkit.errors import InputError
+from reelkit.lerobot.depth import looks_like_depth, stored_values
 from reelkit.lerobot.layout import (
-    ACTION,
     BOOKKEEPING,
     LEROBOT_TOLERANCE_SECONDS,
-    STATE,
     Feature,
     bookkeeping_features,
     camera_feature,
+    camera_info,
     image_size,
     is_camera,
+    is_depth,
 )
 from reelkit.lerobot.metadata import Info
-from reelkit.lerobot.tables import to_numpy
+from reelkit.lerobot.tables import common_type, is_list, is_number, is_text, row_layout, to_numpy
 from reelkit.schema import Camera
 from reelkit.video.clips import Clip
-from reelkit.video.encoding import ENCODERS, Encoding
+from reelkit.video.encoding import ENCODERS, Encoding, can_encode, lossless_codec
 
 SAMPLED_EPISODES = 20  # the longest of the first so many is checked against the declarations
+MAX_SAMPLED_FILES = 3  # of a camera, among which one of its declared size is looked for
 FPS_TOLERANCE = 0.03  # two rates agree if they differ by less than this share
+MAX_STEP_RATIO = 1.5  # a step in time that is this much longer than the median is a gap, and says nothing of the rate
+
+
+def uniform_columns(episodes: list[Episode], info: Info, faults: list[str]) -> list[Episode]:
+    """Return the episodes with the columns that all of them have, each in one Arrow type."""
+    columns = {}
+    for key in dict.fromkeys(key for episode in episodes for key in episode.extras):
+        if not all(key in episode.extras for episode in episodes):
+            faults.append(f"the column {key} is missing from some episodes, so it is left out")
+            continue
+        parts = [episode.extras[key] for episode in episodes]
+        feature = info.features.get(key, {})
+        if list(feature.get("shape", [1])) == [1] and all(map(_holds_lists_of_one, parts)):
+            parts = [pc.list_flatten(part) for part in parts]  # lerobot expects scalars
+        kind = common_type(part.type for part in parts)
+        if kind is None:
+            faults.append(f"the column {key} has different types in different episodes, so it is left out")
+        else:
+            columns[key] = [part if part.type == kind else part.cast(kind, safe=False) for part in parts]
+    return [
+        replace(episode, extras={key: parts[position] for key, parts in columns.items()})
+        for position, episode in enumerate(episodes)
+    ]
+
+
+def _holds_lists_of_one(column: Any) -> bool:
+    if not is_list(column.type):
+        return False
+    shape, element = row_layout(column)
+    return shape == [1] and (is_number(element) or is_text(element))
 
 
 def checked_features(
-    info: Info, episodes: list[Episode], where: str, faults: list[str]
+    info: Info, episodes: list[Episode], vectors: Collection[str], where: str, faults: list[str]
 ) -> tuple[float, dict[str, Feature]]:
-    """Return the frame rate and the features that the rows and the video really have. `where` names `info`."""
-    sample = max(episodes[:SAMPLED_EPISODES], key=len)
-    fps = _agreed_fps(info, sample, where, faults)
-    columns = set.intersection(*(set(episode.extras) for episode in episodes))  # those that every episode has
+    """Return the frame rate and the features that the rows and the video really have.
+
+    The episodes have `uniform_columns`. `vectors` are the keys of the state and the action, and `where` names `info`.
+    """
+    ranked = sorted(episodes[:SAMPLED_EPISODES], key=len, reverse=True) + episodes[SAMPLED_EPISODES:]
+    samples = {key: _sample_video(key, info.features[key], ranked) for key in episodes[0].videos}
+    fps = _agreed_fps(info, ranked[0], list(samples.values()), where, faults)
+    columns = {
+        key: pa.chunked_array([chunk for episode in episodes for chunk in episode.extras[key].chunks])
+        for key in episodes[0].extras
+    }
 
     features = {}
     for key, feature in deepcopy(info.features).items():
         if is_camera(feature):
-            if key in sample.videos:
-                features[key] = _checked_camera(key, feature, sample.videos[key], fps, faults)
+            if key in samples:
+                features[key] = _checked_camera(key, feature, samples[key], fps, faults)
         elif key in BOOKKEEPING:
             features[key] = {"names": None} | feature | {"shape": [1]}
         elif key in columns:
-            features[key] = _checked_column(key, feature, sample.extras[key], faults)
+            features[key] = _checked_column(key, feature, columns[key], faults)
         else:
             faults.append(f"the column {key} is declared but missing from the rows, so it is left out")
 
-    for key in sample.extras:
+    for key, column in columns.items():
         is_known = key in features or key in BOOKKEEPING or key.startswith("__index")  # the last is pandas' own
-        if key in columns and not is_known:
+        if not is_known:
             faults.append(f"the column {key} is not declared, which stops lerobot from loading")
-            features[key] = _checked_column(key, {}, sample.extras[key], faults=[])
+            features[key] = _checked_column(key, {}, column, faults=[])
 
     for key, feature in bookkeeping_features().items():
         if key not in columns:
             faults.append(f"the rows have no {key} column")
         features.setdefault(key, feature)
 
-    for feature in features.values():
+    for key, feature in features.items():
         if "fps" in feature:
             feature["fps"] = fps
+        if key in vectors and feature["dtype"] not in ("float32", "float64"):
+            feature["dtype"] = "float32"
     return fps, features
 
 
-def _agreed_fps(info: Info, episode: Episode, where: str, faults: list[str]) -> float:
+def _sample_video(camera: str, feature: Feature, episodes: list[Episode]) -> Video:
+    """Return the video from which a camera's format is taken: the first that opens, or one of the declared size."""
+    videos = _openable([episode.videos[camera] for episode in episodes])
+    first = next(videos)
+    if not isinstance(first, Clip) or first.file.index.size == image_size(feature):
+        return first
+    others = (video for video in islice(videos, MAX_SAMPLED_FILES - 1) if isinstance(video, Clip))
+    return next((clip for clip in others if clip.file.index.size == image_size(feature)), first)
+
+
+def _openable(videos: list[Video]) -> Iterator[Video]:
+    """Yield one video of each file that can be opened. If there is none, raise the first one's error."""
+    errors = []
+    tried = set()
+    for video in videos:
+        source = video.file if isinstance(video, Clip) else video
+        if source in tried:
+            continue
+        tried.add(source)
+        try:
+            _ = video.file.index if isinstance(video, Clip) else video.read([0])
+        except InputError as error:
+            errors.append(error)
+        else:
+            yield video
+    if len(errors) == len(tried):
+        raise errors[0]
+
+
+def _rate(times: Floats) -> float | None:
+    """Return how many of these times, in seconds, fall in a second, without counting gaps. None if they stand still."""
+    steps = np.diff(times)
+    if not len(steps) or not np.median(steps) > 0:
+        return None
+    return round(float(1 / steps[steps < MAX_STEP_RATIO * np.median(steps)].mean()), 2)
+
+
+def _video_rate(clip: Clip) -> float | None:
+    """Return the rate of the frames that the rows show, which may be fewer than the file has."""
+    seconds = clip.file.index.seconds
+    try:
+        return _rate(seconds[clip.in_file]) or _rate(seconds)
+    except InputError:
+        return _rate(seconds)
+
+
+def _agreed_fps(info: Info, episode: Episode, videos: list[Video], where: str, faults: list[str]) -> float:
     """Return the frame rate on which most of the metadata, the timestamps and the video agree."""
     rates = {"meta/info.json": info.fps}
     times = to_numpy(episode.extras["timestamp"]).ravel() if "timestamp" in episode.extras else np.zeros(1)
-    if times[-1] > times[0]:
-        rates["the timestamps"] = round(float((len(times) - 1) / (times[-1] - times[0])), 2)
+    if row_rate := _rate(times.astype(np.float64)):
+        rates["the timestamps"] = row_rate
         if abs(times[0]) > LEROBOT_TOLERANCE_SECONDS:
-            faults.append(f"timestamps start at {times[0]:g} s, not 0, so lerobot shows later frames than it should")
-    clips = [video for video in episode.videos.values() if isinstance(video, Clip)]
-    if clips and (video_fps := clips[0].file.index.fps):
-        rates["the video"] = round(video_fps, 2)
+            faults.append(f"timestamps start at {times[0]:g} s, not 0")
+    clips = [video for video in videos if isinstance(video, Clip)]
+    if clips and (video_rate := _video_rate(clips[0])):
+        rates["the video"] = video_rate
 
     def votes(rate: float) -> int:
         return sum(abs(other / rate - 1) < FPS_TOLERANCE for other in rates.values())
@@ -95,39 +186,60 @@ def _agreed_fps(info: Info, episode: Episode, where: str, faults: list[str]) -> 
 
 def _checked_camera(key: str, feature: Feature, video: Video, fps: float, faults: list[str]) -> Feature:
     """Return the feature with which a camera is written: the declared one, if it is true and we can encode it."""
+    if not is_depth(feature) and looks_like_depth(video):
+        faults.append(f"{key} has one channel of over 8 bits, so it is taken for a depth map, though not declared so")
+        feature = feature | {"info": camera_info(feature) | {"is_depth_map": True}}
+    if is_depth(feature):
+        return _checked_depth(key, feature, video, fps, faults)
     if not isinstance(video, Clip):
         height, width = video.read([0]).shape[1:3]
         return camera_feature(Camera(key, height, width), fps, Encoding())
 
-    _ = video.first  # checks the file, and fixes the size that the camera's other files must have
     index = video.file.index
-    declared: dict[str, Any] = feature.get("info") or feature.get("video_info") or {}
-    has_true_size = image_size(feature) == index.size
-    if not has_true_size:
-        faults.append(f"{key} is declared as {feature['shape']}, and its video is {index.size[1]}x{index.size[0]}")
+    declared = camera_info(feature)
+    has_true_size = _has_size(key, feature, index.size, faults)
     if declared.get("video.codec", index.codec) != index.codec:
         faults.append(f"{key} is declared as {declared['video.codec']}, and its video is {index.codec}")
 
     is_true = has_true_size and declared.get("video.codec") == index.codec and declared.get("video.fps") == fps
-    is_complete = feature.get("info") and feature.get("names")
-    can_encode = index.codec in ENCODERS
-    if is_true and is_complete and can_encode:
+    is_complete = "video.codec" in (feature.get("info") or {}) and feature.get("names")
+    encoding = Encoding(index.codec, pix_fmt=declared.get("video.pix_fmt", Encoding.pix_fmt))
+    is_encodable = can_encode(encoding.codec, encoding.pix_fmt) and encoding.for_size(*index.size) == encoding
+    if is_true and is_complete and is_encodable:
         return feature
-    return camera_feature(Camera(key, *index.size), fps, Encoding(index.codec if can_encode else "h264"))
+    return camera_feature(Camera(key, *index.size), fps, Encoding(index.codec if index.codec in ENCODERS else "h264"))
+
+
+def _checked_depth(key: str, feature: Feature, video: Video, fps: float, faults: list[str]) -> Feature:
+    """Return a depth camera's feature. It keeps its unit and quantisation, and stays images or video."""
+    if isinstance(video, Clip):
+        index = video.file.index
+        height, width = index.size
+        codec = lossless_codec(index.codec, index.pix_fmt)
+        info = camera_info(feature) | {"video.codec": codec, "video.pix_fmt": index.pix_fmt, "video.fps": fps}
+        feature = {name: value for name, value in feature.items() if name != "video_info"} | {"info": info}
+    else:
+        height, width = next(stored_values(video, [0])).shape[:2]
+    if not _has_size(key, feature, (height, width), faults):
+        feature = feature | {"shape": [height, width, 1], "names": ["height", "width", "channels"]}
+    return feature
+
+
+def _has_size(key: str, feature: Feature, size: tuple[int, int], faults: list[str]) -> bool:
+    if image_size(feature) != size:
+        faults.append(f"{key} is declared as {feature['shape']}, and its frames are {size[1]}x{size[0]}")
+    return image_size(feature) == size
 
 
 def _checked_column(key: str, feature: Feature, column: Any, faults: list[str]) -> Feature:
-    """Return the feature of an Arrow column, with its true shape and with whatever the declaration lacks."""
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        return {"dtype": "string", "shape": [1], "names": None} | feature
-    try:
-        values = to_numpy(column)
-    except ValueError:  # lists of varying length
-        return {"dtype": "list", "shape": [None], "names": None} | feature
-    shape = list(values.shape[1:]) or [1]
+    """Return the feature of an Arrow column, with whatever the declaration lacks. Numbers get their true shape."""
+    shape, element = row_layout(column)
+    if is_text(column.type):
+        return {"shape": [1], "names": None} | feature | {"dtype": "string"}
+    if shape is None or not is_number(element):
+        guessed = {"dtype": "list", "shape": [None]} if is_list(column.type) else {"dtype": str(element), "shape": [1]}
+        return guessed | {"names": None} | feature
+    shape = shape or [1]
     if list(feature.get("shape", shape)) != shape:
         faults.append(f"{key} is declared as {feature['shape']}, and its rows are {shape}")
-    checked = {"dtype": values.dtype.name, "names": None} | feature | {"shape": shape}
-    if key in (STATE, ACTION) and checked["dtype"] not in ("float32", "float64"):
-        checked["dtype"] = "float32"
-    return checked
+    return {"dtype": np.dtype(element.to_pandas_dtype()).name, "names": None} | feature | {"shape": shape}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reelkit.episode import Origin
+from reelkit.hashing import digest
 from reelkit.schema import Camera
 from reelkit.video.encoding import Encoding
 
@@ -21,6 +22,8 @@ BOOKKEEPING = {
 INFO = "meta/info.json"  # written last: a dataset without it is not there yet
 PROVENANCE = "meta/dreamreel.json"
 MODALITY = "meta/modality.json"
+STATS = "meta/stats.json"
+EXTRAS = "extras"  # RoboCasa's folder of side files: the dataset's own, and a folder for each episode
 UNFINISHED = "meta/unfinished"
 HEARTBEAT = "meta/writer-"  # followed by the token of a command that is writing
 V30_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
@@ -42,6 +45,14 @@ class Provenance:
 
 
 @dataclass(frozen=True)
+class LookupTable:
+    """A parquet or JSON Lines file that says what a column's numbers mean, such as `meta/subtasks.parquet`."""
+
+    key: str
+    data: bytes
+
+
+@dataclass(frozen=True)
 class DatasetSpec:
     """Everything about a dataset but its episodes. Stock lerobot merges two datasets only if this is equal."""
 
@@ -50,6 +61,11 @@ class DatasetSpec:
     features: dict[str, Feature]
     tasks: tuple[str, ...] = ()  # these keep their numbers, to which annotation columns may point
     modality: str | None = None  # GR00T's description of the columns
+    state_key: str = STATE  # the column that holds `Episode.state`
+    action_key: str = ACTION
+    side_files: Mapping[str, bytes] = field(default_factory=dict)  # such as extras/dataset_meta.json, by key
+    lookup_tables: Mapping[str, LookupTable] = field(default_factory=dict)  # by the column whose numbers each explains
+    other_info: Mapping[str, Any] = field(default_factory=dict)  # keys of info.json that we do not use
 
     @classmethod
     def new(
@@ -68,14 +84,36 @@ class DatasetSpec:
         return cls(fps, robot, features | bookkeeping_features())
 
     @property
-    def cameras(self) -> tuple[Camera, ...]:
-        """The cameras, in the order in which they are declared."""
+    def fingerprint(self) -> str:
+        """A hash of all that it holds."""
+        files = {key: digest(data) for key, data in self.files.items()}
+        return digest(replace(self, side_files={}, lookup_tables={}), files)
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """The side files, and the lookup tables of the columns that are there, by key."""
+        tables = [table for column, table in self.lookup_tables.items() if column in self.features]
+        return {**self.side_files} | {table.key: table.data for table in tables}
+
+    @property
+    def all_cameras(self) -> tuple[Camera, ...]:
+        """The colour and depth cameras, in the order in which they are declared."""
         return tuple(Camera(key, *image_size(feature)) for key, feature in self.features.items() if is_camera(feature))
+
+    @property
+    def cameras(self) -> tuple[Camera, ...]:
+        """The colour cameras, which are all that models see."""
+        return tuple(camera for camera in self.all_cameras if not is_depth(self.features[camera.key]))
+
+    @property
+    def depth(self) -> list[str]:
+        """The keys of the depth cameras."""
+        return [key for key, feature in self.features.items() if is_depth(feature)]
 
     @property
     def extras(self) -> list[str]:
         """The columns other than the state, the action, the cameras and the bookkeeping."""
-        known = STATE, ACTION, *BOOKKEEPING
+        known = self.state_key, self.action_key, *BOOKKEEPING
         return [key for key, feature in self.features.items() if key not in known and not is_camera(feature)]
 
     def encoding(self, camera: str) -> Encoding:
@@ -93,8 +131,8 @@ class DatasetSpec:
         )
 
     def keeping(self, extras: Collection[str]) -> "DatasetSpec":
-        """Return this spec with only these extra columns. A column that has no data is left out, never zeroed."""
-        dropped = set(self.extras) - set(extras)
+        """Return this spec with only these extra columns and depth cameras. What has no data is never zeroed."""
+        dropped = {*self.extras, *self.depth} - set(extras)
         features = {key: feature for key, feature in self.features.items() if key not in dropped}
         return replace(self, features=features)
 
@@ -105,9 +143,27 @@ def file_indices(number: int) -> dict[str, int]:
     return {"chunk_index": folder, "file_index": file}
 
 
+def episode_folder(number: int) -> str:
+    """Return the folder of an episode's side files."""
+    return f"{EXTRAS}/episode_{number:06d}"
+
+
 def is_camera(feature: Mapping[str, Any]) -> bool:
     """Tell whether a feature holds frames, as video files or as images in the rows."""
     return feature["dtype"] in ("video", "image")
+
+
+def camera_info(feature: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a camera declares about its video. Older datasets call it `video_info`."""
+    return (feature.get("video_info") or {}) | (feature.get("info") or {})
+
+
+def is_depth(feature: Mapping[str, Any]) -> bool:
+    """Tell whether a feature is a camera that is declared as a depth map."""
+    if not is_camera(feature):
+        return False
+    info = camera_info(feature)
+    return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
 
 
 def image_size(feature: Mapping[str, Any]) -> tuple[int, int]:
@@ -125,6 +181,7 @@ def bookkeeping_features() -> dict[str, Feature]:
 
 def camera_feature(camera: Camera, fps: float, encoding: Encoding) -> Feature:
     """Return the declaration of a camera that is stored as video."""
+    encoding = encoding.for_size(camera.height, camera.width)
     return {
         "dtype": "video",
         "shape": [camera.height, camera.width, 3],

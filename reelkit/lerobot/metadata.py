@@ -3,7 +3,8 @@
 `keys` are the dataset's files with their sizes. What is wrong but can be read past is appended to `faults`.
 """
 
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from reelkit.errors import InputError
@@ -13,6 +14,8 @@ from reelkit.serialization import from_json, load_versioned, parse_as
 from reelkit.storage.store import Store
 
 VERSIONS = "v2.0", "v2.1", "v3.0"
+# Keys of info.json that describe the files, and that a writer sets anew.
+_FILE_KEYS = "total_tasks", "total_videos", "total_chunks", "data_files_size_in_mb", "video_files_size_in_mb"
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Info:
     total_episodes: int | None = None
     total_frames: int | None = None
     splits: dict[str, Any] | None = None
+    discarded_episode_indices: list[int] | None = None
+    other: dict[str, Any] = field(default_factory=dict)  # the keys that mean nothing to us
 
     @property
     def is_v3(self) -> bool:
@@ -40,26 +45,6 @@ class Info:
         return tuple(key for key, feature in self.features.items() if feature["dtype"] == dtype)
 
 
-@dataclass(frozen=True)
-class Span:
-    """Where one camera's video of one episode is. A v2 file has no times: all of it is the episode."""
-
-    key: str  # of the file
-    start: float | None = None  # seconds
-    end: float | None = None
-
-
-@dataclass(frozen=True)
-class EpisodeMeta:
-    """One episode, as the metadata lists it."""
-
-    number: int
-    length: int | None
-    tasks: list[str]
-    data: str  # the key of the parquet file that holds its rows
-    videos: dict[str, Span]  # by camera
-
-
 def read_info(store: Store, keys: dict[str, int]) -> Info:
     """Read `meta/info.json`. Raises InputError if there is no dataset here, or one of a version that we cannot read."""
     if INFO not in keys:
@@ -68,13 +53,15 @@ def read_info(store: Store, keys: dict[str, int]) -> Info:
     stored = from_json(read_bytes(store, INFO), where)
     if isinstance(stored, dict):
         stored.setdefault("codebase_version", "v2.0")  # GR00T-Dreams writes the v2 layout and no version
+        known = {*(info_field.name for info_field in fields(Info)), *_FILE_KEYS} - {"other"}
+        stored["other"] = {key: value for key, value in stored.items() if key not in known}
     info = parse_as(Info, stored, where)
     if info.codebase_version not in VERSIONS:
         raise InputError(f"{where} has version {info.codebase_version}; we read {', '.join(VERSIONS)}")
     if not info.fps > 0:
         raise InputError(f"{where} has fps {info.fps:g}, which is no rate")
     for key, feature in info.features.items():
-        if "dtype" not in feature or "shape" not in feature:
+        if not isinstance(feature.get("dtype"), str) or not isinstance(feature.get("shape"), list):
             raise InputError(f"{where} gives {key} no dtype or no shape")
     return info
 
@@ -85,6 +72,11 @@ def _why_no_dataset(store: Store, keys: dict[str, int]) -> str:
     nested = [key.removesuffix("/" + INFO) for key in keys if key.endswith("/" + INFO)]
     if nested:
         return f"did you mean {store.where(nested[-1])}?"
+    if any(key.endswith(".mp4") for key in keys) and not any(key.startswith("meta/") for key in keys):
+        return (
+            "it holds only video, which an IDM makes a dataset of: "
+            f"dreamreel idm label IDM {shlex.quote(store.location)} --real REAL --batch FILE --out NEW"
+        )
     return f"it has no {INFO}" if keys else "nothing is there"
 
 
@@ -117,55 +109,3 @@ def read_tasks(store: Store, info: Info, faults: list[str]) -> dict[int, str]:
     if info.is_v3 and list(tasks) != list(range(len(tasks))):
         faults.append(f"the rows of {key} are out of order, so lerobot gives the wrong instructions")
     return dict(sorted(tasks.items()))
-
-
-def read_listing(store: Store, info: Info, keys: dict[str, int], faults: list[str]) -> list[EpisodeMeta]:
-    """Return the episodes that the metadata lists, in order of episode number."""
-    if info.is_v3:
-        name = "meta/episodes"
-        files = [key for key in keys if key.startswith("meta/episodes/") and key.endswith(".parquet")]
-        rows = [row for key in files for row in read_table(store, key, leave_out=("stats",)).to_pylist()]
-        parse_row = _parse_v3_row
-    else:
-        name = "meta/episodes.jsonl"
-        rows = read_lines(store, name)
-        parse_row = _parse_v2_row
-    try:
-        listing = [parse_row(row, info) for row in rows]
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{store.where(name)} does not fit the paths in {INFO}: no usable {error}") from None
-
-    numbers = [meta.number for meta in listing]
-    if not numbers:
-        raise InputError(f"{store.where(name)} lists no episodes")
-    if len(set(numbers)) < len(numbers):
-        doubled = next(number for number in numbers if numbers.count(number) > 1)
-        raise InputError(f"{store.where(name)} lists episode {doubled} twice")
-    if numbers != list(range(len(numbers))):
-        faults.append(f"{name} is out of order or has gaps, so lerobot shows another episode's images")
-    return sorted(listing, key=lambda meta: meta.number)
-
-
-def _parse_v2_row(row: dict[str, Any], info: Info) -> EpisodeMeta:
-    number = int(row["episode_index"])
-    indices = {"episode_chunk": number // info.chunks_size, "episode_index": number}
-    video_path = info.video_path or ""
-    videos = {camera: Span(video_path.format(video_key=camera, **indices)) for camera in info.cameras("video")}
-    return EpisodeMeta(number, row.get("length"), row.get("tasks") or [], info.data_path.format(**indices), videos)
-
-
-def _parse_v3_row(row: dict[str, Any], info: Info) -> EpisodeMeta:
-    def indices(prefix: str) -> dict[str, int]:
-        return {name: int(row[f"{prefix}/{name}"]) for name in ("chunk_index", "file_index")}
-
-    video_path = info.video_path or ""
-    videos = {
-        camera: Span(
-            key=video_path.format(video_key=camera, **indices(f"videos/{camera}")),
-            start=float(row[f"videos/{camera}/from_timestamp"]),
-            end=float(row[f"videos/{camera}/to_timestamp"]),
-        )
-        for camera in info.cameras("video")
-    }
-    data = info.data_path.format(**indices("data"))
-    return EpisodeMeta(int(row["episode_index"]), row.get("length"), row.get("tasks") or [], data, videos)

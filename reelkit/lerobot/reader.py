@@ -1,7 +1,7 @@
 """Opening a v2.0, v2.1 or v3.0 dataset. Rows are read at once and video when it is asked for.
 
 Where the metadata disagrees with the rows or the video, those are used and the fault is noted. Where
-it cannot be told which is right, the dataset is refused.
+it cannot be told which is right, the episode is unreadable.
 """
 
 from collections.abc import Mapping
@@ -12,21 +12,25 @@ from typing import Any
 
 import numpy as np
 
-from reelkit.episode import Episode, Floats, Video
+from reelkit.episode import Episode, Floats
 from reelkit.errors import InputError
 from reelkit.hashing import digest
-from reelkit.lerobot import metadata
-from reelkit.lerobot.features import checked_features
-from reelkit.lerobot.layout import ACTION, INFO, MODALITY, PROVENANCE, STATE, DatasetSpec, dimension_names
-from reelkit.lerobot.metadata import EpisodeMeta, Info
+from reelkit.lerobot import metadata, modality, side_files
+from reelkit.lerobot.episode_reader import EpisodeReader
+from reelkit.lerobot.layout import INFO, MODALITY, PROVENANCE, DatasetSpec, Feature, dimension_names
+from reelkit.lerobot.listing import read_listing
+from reelkit.lerobot.metadata import Info
 from reelkit.lerobot.splits import Splits, read_splits
-from reelkit.lerobot.table_reader import read_rows
 from reelkit.lerobot.tables import read_bytes
-from reelkit.lerobot.video_reader import ParquetImages, VideoLocator, cameras_with_video
+from reelkit.lerobot.video_reader import VideoLocator
 from reelkit.schema import Dimension, Schema, dimensions
 from reelkit.storage.hub import download
 from reelkit.storage.locations import open_store
 from reelkit.storage.store import Store
+from reelkit.video.clips import DROP_ADVICE, Clip
+
+# Keys of info.json that we do not use, and that hold for any selection of episodes.
+_PORTABLE_INFO_KEYS = ("tools",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,10 @@ class Dataset:
     store: Store
     files: dict[str, int]  # each key in the store, with its size in bytes
     splits: Splits
+    locator: VideoLocator
+    other_files: list[str]  # whose meaning we do not know, so `template` lacks them
+    other_info: Mapping[str, Any]  # the same for keys of info.json
+    unreadable: Mapping[int, str]  # the cause, for each episode that is there without rows: see `open_dataset`
     has_lost_origins: bool = False  # some episodes are not real, and it is no longer known which
     whole: "Dataset | None" = None  # if this is a selection, the dataset with all of its episodes
     left_out: Mapping[int, str] = field(default_factory=dict)  # why the selection lacks each of the others
@@ -72,14 +80,17 @@ class Dataset:
             return dimensions(values, dimension_names(self.template.features.get(key, {}), values.shape[1]))
 
         spec = self.template
-        return Schema(spec.fps, spec.robot, spec.cameras, describe(STATE, self.state), describe(ACTION, self.action))
+        state = describe(spec.state_key, self.state)
+        action = describe(spec.action_key, self.action)
+        return Schema(spec.fps, spec.robot, spec.cameras, state, action)
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the rate, cameras and rows, which moving or converting keeps. A selection has that of the whole."""
         if self.whole:
             return self.whole.fingerprint
-        return digest(self.template.fps, self.template.cameras, self.numbers, list(map(fingerprint, self.episodes)))
+        spec = self.template
+        return digest(spec.fps, spec.all_cameras, self.numbers, list(map(fingerprint, self.episodes)))
 
     @cached_property
     def numbered(self) -> dict[int, Episode]:
@@ -98,6 +109,11 @@ class Dataset:
         if number not in self.numbered:
             raise InputError(f"{self.location} has no episode {number}: its last is {(self.whole or self).numbers[-1]}")
         return self.numbered[number]
+
+    def whole_videos(self, number: int) -> dict[str, Clip]:
+        """Return all the frames that each colour camera's video has of an episode, whatever its rows say."""
+        clips = [camera for camera, video in self.episode(number).videos.items() if isinstance(video, Clip)]
+        return {camera: self.locator.whole_video(number, camera) for camera in clips}
 
     def without(self, reasons: Mapping[int, str]) -> "Dataset":
         """Return a selection that lacks these episodes. Each reason is in words that follow "it is"."""
@@ -118,8 +134,12 @@ def fingerprint(episode: Episode) -> str:
     return digest(episode.task, state, action)
 
 
-def open_dataset(location: str | Path) -> Dataset:
-    """Open the LeRobot dataset at a path, `s3://bucket/prefix` or `hf://owner/name`."""
+def open_dataset(location: str | Path, allow_unreadable: bool = False) -> Dataset:
+    """Open the LeRobot dataset at a path, `s3://bucket/prefix` or `hf://owner/name`.
+
+    An episode whose rows or files cannot be found is an error. With `allow_unreadable` it is there without rows, so
+    that it can be reported and left out. What is wrong inside a video file is an error only when that is read.
+    """
     location = str(location)
     is_on_hub = location.startswith("hf://")
     store = open_store(download(location.removeprefix("hf://"), "dataset") if is_on_hub else location)
@@ -128,9 +148,12 @@ def open_dataset(location: str | Path) -> Dataset:
 
     info = metadata.read_info(store, keys)
     tasks = metadata.read_tasks(store, info, faults)
-    listing = metadata.read_listing(store, info, keys, faults)
+    listing = read_listing(store, info, keys, faults)
     provenance = metadata.read_provenance(store, keys)
-    episodes = _read_episodes(store, info, listing, tasks, keys, faults)
+    reader = EpisodeReader(store, info, listing, keys, faults)
+    spec, episodes = reader.read(tasks)
+    if reader.unreadable and not allow_unreadable:
+        raise InputError(f"{next(iter(reader.unreadable.values()))}\n  repair that, or {DROP_ADVICE}")
 
     origins = provenance.origins
     has_lost_origins = False
@@ -141,64 +164,50 @@ def open_dataset(location: str | Path) -> Dataset:
         has_lost_origins = any(origin.synthetic or origin.idm for origin in origins)
 
     _check_totals(info, episodes, faults)
-    fps, features = checked_features(info, episodes, store.where(INFO), faults)
-    modality = read_bytes(store, MODALITY).decode("utf-8-sig") if MODALITY in keys else None
+    spec = replace(
+        spec,
+        tasks=_tasks_by_position(tasks),
+        modality=_read_modality(store, spec.features, faults) if MODALITY in keys else None,
+        side_files=side_files.dataset_files(store, keys),
+        lookup_tables=side_files.lookup_tables(store, keys, spec.extras),
+        other_info={key: value for key, value in info.other.items() if key in _PORTABLE_INFO_KEYS},
+    )
+    listed_files = {key for meta in listing for key in (meta.data, *(span.key for span in meta.videos.values()))}
     numbers = [meta.number for meta in listing]
     return Dataset(
         location=location if is_on_hub else store.location,
         version=info.codebase_version,
-        template=DatasetSpec(fps, info.robot_type, features, _tasks_by_position(tasks), modality),
+        template=spec,
         episodes=episodes,
         numbers=numbers,
         audit=provenance.audit,
         faults=faults,
         store=store,
         files=keys,
-        splits=read_splits(info.splits, numbers, faults),
+        splits=read_splits(info.splits, info.discarded_episode_indices or (), numbers, faults),
+        locator=reader.locator,
+        other_files=side_files.other_files(keys, used={*listed_files, *spec.files}),
+        other_info={key: value for key, value in info.other.items() if key not in spec.other_info},
+        unreadable=reader.unreadable,
         has_lost_origins=has_lost_origins,
     )
 
 
-def _read_episodes(
-    store: Store, info: Info, listing: list[EpisodeMeta], tasks: dict[int, str], keys: dict[str, int], faults: list[str]
-) -> list[Episode]:
-    """Return the listed episodes, without their origins."""
-    video_cameras = cameras_with_video(store, listing, keys, faults)
-    all_rows = read_rows(store, info, listing, keys, faults)
-    locator = VideoLocator(store, listing, faults)
-
-    episodes: list[Episode] = []
-    for meta, rows in zip(listing, all_rows, strict=True):
-        videos: dict[str, Video] = {}
-        for camera in video_cameras:
-            videos[camera] = locator.video(meta, camera, len(rows.table), rows.leading_frames(info.fps))
-        for camera in info.cameras("image"):
-            videos[camera] = ParquetImages(store, rows.key, camera, rows.positions.tolist())
-        instructions = rows.instructions(meta, tasks)
-        episode = Episode(
-            task=instructions[0],
-            state=rows.vector(STATE),
-            action=rows.vector(ACTION),
-            videos=videos,
-            frame_tasks=instructions if len(set(instructions)) > 1 else None,
-            extras=dict(zip(rows.table.column_names, rows.table.columns, strict=True)),
-        )
-        if episodes and _widths(episode) != _widths(episodes[0]):
-            raise InputError(f"the state or action in {store.where(meta.data)} is not as wide as in other episodes")
-        episodes.append(episode)
-    return episodes
-
-
-def _widths(episode: Episode) -> tuple[int, int]:
-    return episode.state.shape[1], episode.action.shape[1]
+def _read_modality(store: Store, features: Mapping[str, Feature], faults: list[str]) -> str | None:
+    text = read_bytes(store, MODALITY).decode("utf-8-sig", errors="replace")
+    if not modality.is_well_formed(text):
+        faults.append(f"{MODALITY} is not JSON in the form that GR00T reads, so it is left out")
+        return None
+    faults.extend(modality.untrue_entries(text, features).values())
+    return text
 
 
 def _check_totals(info: Info, episodes: list[Episode], faults: list[str]) -> None:
     if info.total_episodes != len(episodes):
         faults.append(f"{INFO} counts {info.total_episodes} episodes, and there are {len(episodes)}")
-    num_frames = sum(map(len, episodes))
-    if info.total_frames != num_frames:
-        faults.append(f"{INFO} counts {info.total_frames} frames, and there are {num_frames}")
+    lengths = [len(episode) for episode in episodes]
+    if all(lengths) and info.total_frames != sum(lengths):  # an unreadable episode's length is not known
+        faults.append(f"{INFO} counts {info.total_frames} frames, and there are {sum(lengths)}")
 
 
 def _tasks_by_position(tasks: dict[int, str]) -> tuple[str, ...]:

@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from reelkit.lerobot.layout import INFO
 
 TRAIN = "train"
+DISCARDED = "discarded"  # the episodes that GR00T skips. They need not be consecutive, and have a key of their own.
 Splits = Mapping[str, Sequence[int]]  # the episode numbers in each split, rising
 
 _RANGE = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*")
 
 
-def read_splits(stated: Mapping[str, object] | None, numbers: Sequence[int], faults: list[str]) -> Splits:
+def read_splits(
+    stated: Mapping[str, object] | None, discarded: Sequence[int], numbers: Sequence[int], faults: list[str]
+) -> Splits:
     """Return the episodes that exist in each stated split. With no split stated, all of them are for training."""
     splits: dict[str, Sequence[int]] = {}
     stated = stated or {TRAIN: ":"}
@@ -25,6 +28,8 @@ def read_splits(stated: Mapping[str, object] | None, numbers: Sequence[int], fau
         # Tools write "0:<count>" for everything, also where the episode numbers have gaps.
         is_everything = len(stated) == 1 and span == range(len(numbers))
         splits[name] = [number for number in numbers if is_everything or number in span]
+    if unwanted := set(numbers).intersection([*discarded, *splits.get(DISCARDED, ())]):
+        splits[DISCARDED] = sorted(unwanted)
     return splits
 
 
@@ -34,11 +39,15 @@ def renumber_splits(splits: Splits, kept: Sequence[int]) -> Splits:
     return {name: [position[number] for number in members if number in position] for name, members in splits.items()}
 
 
-def state_splits(splits: Splits) -> dict[str, str]:
-    """Return the splits as `meta/info.json` states them. Each must be one run of consecutive episodes."""
-    assert all(members[-1] - members[0] + 1 == len(members) for members in splits.values() if members)
-    stated = {name: f"{members[0]}:{members[-1] + 1}" for name, members in splits.items() if members}
-    return stated or {TRAIN: "0:0"}  # to state nothing would put every episode into training
+def state_splits(splits: Splits) -> dict[str, object]:
+    """Return the keys of `meta/info.json` that state the splits. Each must be one run of consecutive episodes."""
+    ranges = {name: members for name, members in splits.items() if members and name != DISCARDED}
+    assert all(members[-1] - members[0] + 1 == len(members) for members in ranges.values())
+    stated = {name: f"{members[0]}:{members[-1] + 1}" for name, members in ranges.items()}
+    keys: dict[str, object] = {"splits": stated or {TRAIN: "0:0"}}  # to state nothing would train on every episode
+    if splits.get(DISCARDED):
+        keys["discarded_episode_indices"] = list(splits[DISCARDED])
+    return keys
 
 
 def held_out(splits: Splits, numbers: Sequence[int]) -> dict[int, str]:

@@ -16,11 +16,16 @@ Histogram = NDArray[np.floating[Any]]  # [3, 256]: the frames' worth of pixels a
 
 
 def column_stats(values: NDArray[Any]) -> Stats:
-    """Return the min, max, mean, std, quantiles and count of a column [rows, ...], as `meta/stats.json` holds them."""
+    """Return the min, max, mean, std, quantiles and count of a column [rows, ...], as `meta/stats.json` holds them.
+
+    They are those of the finite values, and 0 for a dimension that has none.
+    """
     shape = values.shape[1:] or (1,)
     by_dimension = []
     for dimension in values.reshape(len(values), -1).T:  # one at a time, which keeps the float64 copy small
         column = dimension.astype(np.float64)
+        is_finite = np.isfinite(column)
+        column = column[is_finite] if is_finite.any() else np.zeros(1)
         quantiles = np.quantile(column, list(QUANTILES.values()))
         by_dimension.append([column.min(), column.max(), column.mean(), column.std(), *quantiles])
     names = "min", "max", "mean", "std", *QUANTILES
@@ -28,10 +33,15 @@ def column_stats(values: NDArray[Any]) -> Stats:
     return stats | {"count": [len(values)]}
 
 
+def sampled_frames(length: int, samples: int) -> list[int]:
+    """Return up to `samples` evenly spaced frame numbers of a video."""
+    midpoints = (np.arange(samples) + 0.5) * length // samples
+    return sorted({int(midpoint) for midpoint in midpoints})
+
+
 def histogram(video: Video, samples: int) -> Histogram:
     """Estimate a video's colour histogram from `samples` evenly spaced frames. Each channel sums to its length."""
-    midpoints = (np.arange(samples) + 0.5) * len(video) // samples
-    frames = video.read(np.unique(midpoints).astype(int).tolist())
+    frames = video.read(sampled_frames(len(video), samples))
     pixels = frames[:, ::PIXEL_STRIDE, ::PIXEL_STRIDE].reshape(-1, 3)
     counts = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T])
     return counts * (len(video) / len(pixels))

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from reelkit.episode import Floats
 from reelkit.errors import InputError
-from reelkit.lerobot.metadata import EpisodeMeta, Info
+from reelkit.lerobot.listing import EpisodeMeta
+from reelkit.lerobot.metadata import Info
 from reelkit.lerobot.tables import read_table, to_numpy
 from reelkit.parallel import prefetch_map
 from reelkit.storage.store import Store
@@ -45,71 +46,94 @@ class EpisodeRows:
         except KeyError as error:
             raise InputError(f"{self.where} has task_index {error}, which the list of tasks lacks") from None
 
-    def leading_frames(self, fps: float) -> int:
-        """Return how many video frames come before the first row, according to its timestamp."""
-        if "timestamp" not in self.table.column_names:
-            return 0
-        seconds: float = self.table["timestamp"][0].as_py()
-        return round(seconds * fps)
+    def timestamps(self, fps: float) -> NDArray[np.float64]:
+        """Return each row's time in seconds. Without timestamps, it follows from the row's `frame_index`."""
+        if "timestamp" in self.table.column_names:
+            return self.vector("timestamp").ravel().astype(np.float64)
+        return _frame_indices(self.table) / fps
+
+    def check_frame_indices(self, faults: list[str]) -> None:
+        """Raise InputError if two rows claim the same frame."""
+        steps = np.diff(_frame_indices(self.table))
+        if (steps == 0).any():
+            raise InputError(f"{self.where} has a doubled frame_index")
+        if (steps > 1).any():
+            faults.append(f"{self.where} lacks the rows of some frames")
 
 
-def read_rows(
-    store: Store, info: Info, listing: list[EpisodeMeta], keys: dict[str, int], faults: list[str]
-) -> list[EpisodeRows]:
-    """Return the rows of each listed episode, without image columns. `keys` are the dataset's files."""
-    data_files = [key for key in keys if key.startswith("data/") and key.endswith(".parquet")]
-    files = data_files if info.is_v3 else [meta.data for meta in listing]
-    tables = prefetch_map(lambda key: read_table(store, key, leave_out=info.cameras("image")), files)
-
-    candidates: dict[int, dict[str, EpisodeRows]] = {meta.number: {} for meta in listing}  # by episode, then by file
-    for position, (key, table) in enumerate(zip(files, tables, strict=True)):
-        if not info.is_v3:
-            episode_indices = np.full(len(table), listing[position].number)
-        elif "episode_index" in table.column_names:
-            episode_indices = to_numpy(table["episode_index"]).ravel()
-        else:
-            raise InputError(f"{store.where(key)} has no episode_index column")
-        for number, rows in _split_by_episode(store, key, table, episode_indices, faults):
-            if number in candidates:
-                candidates[number][key] = rows
-
-    chosen = [_choose_rows(store, meta, candidates[meta.number], faults) for meta in listing]
-    unused = sorted(set(data_files) - {rows.key for rows in chosen})
-    faults.extend(f"{key} belongs to no listed episode, so it is left out" for key in unused)
-    return chosen
-
-
-def _split_by_episode(
-    store: Store, key: str, table: pa.Table, episode_indices: NDArray[np.int64], faults: list[str]
-) -> Iterator[tuple[int, EpisodeRows]]:
-    """Yield the number and the rows of each episode in one file."""
+def _frame_indices(table: pa.Table) -> NDArray[np.int64]:
     if "frame_index" in table.column_names and len(table):
-        frame_indices = to_numpy(table["frame_index"]).ravel()
-    else:
-        frame_indices = np.arange(len(table))
-    order = np.lexsort((frame_indices, episode_indices))
-    if (np.diff(order) != 1).any():
-        faults.append(f"the rows of {key} are out of order")
-        table = table.take(order)
-
-    numbers, starts, counts = np.unique(episode_indices[order], return_index=True, return_counts=True)
-    for number, start, count in zip(numbers.tolist(), starts, counts, strict=True):
-        where = f"episode {number} in {store.where(key)}"
-        positions = order[start : start + count]
-        if (np.diff(frame_indices[positions]) != 1).any():
-            raise InputError(f"{where} has a doubled or missing frame_index")
-        yield number, EpisodeRows(key, table.slice(start, count), positions, where)
+        return to_numpy(table["frame_index"]).ravel()
+    return np.arange(len(table))
 
 
-def _choose_rows(store: Store, meta: EpisodeMeta, by_file: dict[str, EpisodeRows], faults: list[str]) -> EpisodeRows:
-    """Return an episode's rows from the file that is listed for it, or else from the only file that has any."""
-    if meta.data in by_file:
-        rows = by_file[meta.data]
-    elif len(by_file) == 1:
-        (rows,) = by_file.values()
-        faults.append(f"episode {meta.number} is in {rows.key}, not in {meta.data} as listed")
-    else:
-        raise InputError(f"{store.where(meta.data)} is missing or has no rows of episode {meta.number}")
-    if meta.length not in (None, len(rows.table)):
-        faults.append(f"episode {meta.number} has {len(rows.table)} rows, not {meta.length} as listed")
-    return rows
+class RowFinder:
+    """Reads a dataset's parquet files, without their image columns, and finds each listed episode in them."""
+
+    def __init__(
+        self, store: Store, info: Info, listing: list[EpisodeMeta], keys: dict[str, int], faults: list[str]
+    ) -> None:
+        self.store = store
+        self.faults = faults
+        self._info = info
+        self._errors: dict[str, InputError] = {}  # by file
+        self._found: dict[int, dict[str, EpisodeRows]] = {meta.number: {} for meta in listing}  # by episode and file
+
+        data_files = [key for key in keys if key.startswith("data/") and key.endswith(".parquet")]
+        files = data_files if info.is_v3 else [meta.data for meta in listing]
+        for position, (key, table) in enumerate(zip(files, prefetch_map(self._read, files), strict=True)):
+            if table is None:
+                continue
+            if info.is_v3:
+                episode_indices = to_numpy(table["episode_index"]).ravel()
+            else:
+                episode_indices = np.full(len(table), listing[position].number)
+            for number, rows in self._split_by_episode(key, table, episode_indices):
+                if number in self._found:
+                    self._found[number][key] = rows
+
+        used = {self._file_of(meta) for meta in listing}
+        faults.extend(f"{key} belongs to no listed episode, so it is left out" for key in data_files if key not in used)
+
+    def rows(self, meta: EpisodeMeta) -> EpisodeRows:
+        """Return an episode's rows. Raises InputError if they cannot be read."""
+        key = self._file_of(meta)
+        if key in self._errors:
+            raise self._errors[key]
+        if key not in self._found[meta.number]:
+            raise InputError(f"{self.store.where(key)} is missing or has no rows of episode {meta.number}")
+        rows = self._found[meta.number][key]
+        rows.check_frame_indices(self.faults)
+        if key != meta.data:
+            self.faults.append(f"episode {meta.number} is in {key}, not in {meta.data} as listed")
+        if meta.length not in (None, len(rows.table)):
+            self.faults.append(f"episode {meta.number} has {len(rows.table)} rows, not {meta.length} as listed")
+        return rows
+
+    def _file_of(self, meta: EpisodeMeta) -> str:
+        """Return the only file that has rows of an episode, or else the file that is listed for it."""
+        files = list(self._found[meta.number])
+        return files[0] if len(files) == 1 and meta.data not in self._errors else meta.data
+
+    def _read(self, key: str) -> pa.Table | None:
+        try:
+            table = read_table(self.store, key, leave_out=self._info.cameras("image"))
+            if self._info.is_v3 and "episode_index" not in table.column_names:
+                raise InputError(f"{self.store.where(key)} has no episode_index column")
+        except InputError as error:
+            self._errors[key] = error
+            return None
+        return table
+
+    def _split_by_episode(
+        self, key: str, table: pa.Table, episode_indices: NDArray[np.int64]
+    ) -> Iterator[tuple[int, EpisodeRows]]:
+        """Yield the number and the rows of each episode in one file."""
+        order = np.lexsort((_frame_indices(table), episode_indices))
+        if (np.diff(order) != 1).any():
+            self.faults.append(f"the rows of {key} are out of order")
+            table = table.take(order)
+        numbers, starts, counts = np.unique(episode_indices[order], return_index=True, return_counts=True)
+        for number, start, count in zip(numbers.tolist(), starts, counts, strict=True):
+            where = f"episode {number} in {self.store.where(key)}"
+            yield number, EpisodeRows(key, table.slice(start, count), order[start : start + count], where)

@@ -2,63 +2,82 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from reelkit.episode import Episode, Origin
 from reelkit.errors import InputError
-from reelkit.lerobot import layout
+from reelkit.lerobot import layout, modality
 from reelkit.lerobot.claim import Destination
+from reelkit.lerobot.depth import DepthHistogram, DepthImages
 from reelkit.lerobot.layout import (
-    ACTION,
     FILES_PER_FOLDER,
     INFO,
     MODALITY,
     PROVENANCE,
-    STATE,
+    STATS,
     DatasetSpec,
     Provenance,
+    episode_folder,
     file_indices,
 )
 from reelkit.lerobot.splits import TRAIN, Splits, state_splits
 from reelkit.lerobot.stats import Histogram, Stats, column_stats, image_stats, summed
-from reelkit.lerobot.tables import to_arrow, to_numpy, to_parquet
+from reelkit.lerobot.tables import is_list, is_number, is_text, row_layout, to_arrow, to_numpy, to_parquet
 from reelkit.lerobot.video_writer import Pointers
+from reelkit.progress import log
 from reelkit.serialization import to_json
 
+NO_TASK = -1  # in a column of task numbers, for a row that has none
 DATA_FILE_MB = 100
 
 
 class TableWriter:
-    """Numbers the episodes, rows and tasks, and writes them. The same episodes always give the same files."""
+    """Numbers the episodes, rows and tasks, and writes them. The same episodes always give the same files.
+
+    An extra column that is declared as integers may be given as instructions. It is written as their task numbers.
+    """
 
     def __init__(self, out: Destination, template: DatasetSpec, version: str) -> None:
         self.out = out
         self.template = template
         self.version = version
         self._files = _V3Files(out) if version == "v3.0" else _V2Files(out, template)
-        self._task_indices = {task: index for index, task in enumerate(dict.fromkeys(template.tasks))}
+        self._tasks = list(template.tasks)
+        self._task_indices = {task: index for index, task in reversed(list(enumerate(template.tasks)))}
         self._num_frames = 0
         self._origins: list[Origin] = []
-        self._tables: list[pa.Table] = []  # each episode's rows
+        self._schema: pa.Schema | None = None  # of the first episode's rows
+        self._numeric_rows: list[pa.Table] = []  # of each episode, for the statistics
         self._colours: dict[str, Histogram] = {}
+        self._depths = dict.fromkeys(template.depth, DepthHistogram())
 
-    def add(self, episode: Episode, pointers: Pointers, colours: Mapping[str, Histogram]) -> None:
-        """Add the next episode's rows. `pointers` and `colours` come from writing its video."""
+    def add(
+        self,
+        episode: Episode,
+        pointers: Pointers,
+        colours: Mapping[str, Histogram],
+        depths: Mapping[str, DepthHistogram] | None = None,
+    ) -> None:
+        """Add the next episode's rows and side files. `pointers` and the histograms come from writing its video."""
         number = len(self._origins)
         _check_episode(number, episode, self.template)
         rows = self._rows(episode, number)
-        tasks = list(dict.fromkeys(episode.tasks))
-        repeat_of = episode.origin.repeat_of
-        self._files.add(_NumberedEpisode(number, self._num_frames, rows, tasks, repeat_of, pointers, colours))
+        numbered = _NumberedEpisode(episode, number, self._num_frames, rows, pointers, colours, depths or {})
+        self._files.add(numbered)
+        for name, read in episode.side_files.items():
+            self.out.write(f"{episode_folder(number)}/{name}", read())
         self._num_frames += len(episode)
         self._origins.append(episode.origin)
-        self._tables.append(rows)
+        self._numeric_rows.append(rows.select([field.name for field in rows.schema if _holds_numbers(field.type)]))
         self.count(colours)
+        for camera, counts in numbered.depths.items():
+            self._depths[camera] += counts
 
     def count(self, colours: Mapping[str, Histogram]) -> None:
         """Add colour histograms to the statistics of the whole dataset. v3.0 keeps none for single episodes."""
@@ -69,16 +88,12 @@ class TableWriter:
         num_episodes = len(self._origins)
         if not num_episodes:
             raise InputError(f"there are no episodes to write to {self.out.location}")
-        stated_splits = state_splits(splits or {TRAIN: range(num_episodes)})
-        version_keys = self._files.finish(list(self._task_indices))
-
-        stats = _stats(pa.concat_tables(self._tables), self._colours)
-        for feature_stats in stats.values():
-            feature_stats["count"] = [self._num_frames]
-        self.out.write("meta/stats.json", to_json(stats, indent=2))
+        version_keys = self._files.finish(self._tasks)
+        self._write_stats()
         self.out.write(PROVENANCE, to_json(Provenance(audit=audit, origins=self._origins)))
-        if self.template.modality:
-            self.out.write(MODALITY, self.template.modality.encode())
+        self._write_modality()
+        for key, data in self.template.files.items():
+            self.out.write(key, data)
 
         info = {
             "codebase_version": self.version,
@@ -86,75 +101,113 @@ class TableWriter:
             "fps": self.template.fps,
             "total_episodes": num_episodes,
             "total_frames": self._num_frames,
-            "total_tasks": len(self._task_indices),
-            "splits": stated_splits,
+            "total_tasks": len(self._tasks),
+            **state_splits(splits or {TRAIN: range(num_episodes)}),
             "chunks_size": FILES_PER_FOLDER,
             **version_keys,
             "features": self.template.features,
+            **self.template.other_info,
         }
         self.out.write(INFO, to_json(info, indent=2))
 
+    def _write_stats(self) -> None:
+        rows = pa.concat_tables(self._numeric_rows)
+        stats = _stats(rows, self._colours, self._depths)
+        for feature_stats in stats.values():
+            feature_stats["count"] = [self._num_frames]
+        self.out.write(STATS, to_json(stats, indent=2))
+        for key in self.template.extras:
+            if key in stats and not np.isfinite(to_numpy(rows[key]).astype(np.float64)).all():
+                log.info(f"{key} has NaN, infinity or empty values: they are kept, and left out of its statistics")
+
+    def _write_modality(self) -> None:
+        if self.template.modality:
+            for cause in modality.untrue_entries(self.template.modality, self.template.features).values():
+                log.info(f"{cause}, so that entry is left out")
+            self.out.write(MODALITY, modality.true_part(self.template.modality, self.template.features))
+
+    def _task_numbers(self, tasks: Sequence[str | None]) -> NDArray[np.int64]:
+        """Return each instruction's number. A new one is added to the list of tasks."""
+        for task in dict.fromkeys(tasks):
+            if task is not None and task not in self._task_indices:
+                self._task_indices[task] = len(self._tasks)
+                self._tasks.append(task)
+        return np.array([NO_TASK if task is None else self._task_indices[task] for task in tasks])
+
     def _rows(self, episode: Episode, number: int) -> pa.Table:
-        for task in episode.tasks:
-            self._task_indices.setdefault(task, len(self._task_indices))
+        features = self.template.features
         frame_indices = np.arange(len(episode))
         values = {
-            STATE: episode.state,
-            ACTION: episode.action,
+            self.template.state_key: episode.state,
+            self.template.action_key: episode.action,
             "timestamp": frame_indices / self.template.fps,
             "frame_index": frame_indices,
             "episode_index": np.full_like(frame_indices, number),
             "index": self._num_frames + frame_indices,
-            "task_index": np.array([self._task_indices[task] for task in episode.tasks]),
+            "task_index": self._task_numbers(episode.tasks),
         }
         columns = {
             key: to_arrow(values[key].astype(feature["dtype"]), feature["shape"])
-            for key, feature in self.template.features.items()
+            for key, feature in features.items()
             if key in values
         }
         for key in self.template.extras:
             column = episode.extras[key]
-            if self.template.features[key]["shape"] == [1] and pa.types.is_nested(column.type):
-                column = to_arrow(to_numpy(column), [1])  # lerobot expects a scalar, not a list of one
+            if is_text(column.type) and "int" in features[key]["dtype"]:
+                column = pa.array(self._task_numbers(column.to_pylist()), features[key]["dtype"])
             columns[key] = column
+        for key in self.template.depth:
+            if isinstance(images := episode.depth[key], DepthImages):
+                columns[key] = images.embedded()
 
         rows = pa.table(columns)
-        if self._tables and rows.schema != self._tables[0].schema:
-            return rows.cast(self._tables[0].schema)
-        return rows
+        self._schema = self._schema or rows.schema
+        return rows if rows.schema == self._schema else rows.cast(self._schema)
 
 
 def _check_episode(number: int, episode: Episode, template: DatasetSpec) -> None:
     assert len(episode.state) == len(episode)
     assert all(len(video) == len(episode) for video in episode.videos.values())
-    for key, values in (STATE, episode.state), (ACTION, episode.action):
+    assert all(len(episode.depth[key]) == len(episode) for key in template.depth)
+    for key, values in (template.state_key, episode.state), (template.action_key, episode.action):
         assert key not in template.features or values.shape[1] == np.prod(template.features[key]["shape"])
         if not np.isfinite(values).all():
             frame, dimension = np.argwhere(~np.isfinite(values))[0]
             raise InputError(f"episode {number} has NaN or infinity in {key}: frame {frame}, dimension {dimension}")
 
 
-def _stats(rows: pa.Table, colours: Mapping[str, Histogram]) -> dict[str, Stats]:
-    """Return the statistics of each numeric column and each camera."""
+def _holds_numbers(kind: pa.DataType) -> bool:
+    return _holds_numbers(kind.value_type) if is_list(kind) else is_number(kind)
+
+
+def _stats(rows: pa.Table, colours: Mapping[str, Histogram], depths: Mapping[str, DepthHistogram]) -> dict[str, Stats]:
+    """Return the statistics of each camera, and of each column of numbers whose rows have one shape."""
     stats = {}
     for name in rows.column_names:
-        values = to_numpy(rows[name])
-        if values.dtype.kind in "biuf":  # booleans, integers and floats
-            stats[name] = column_stats(values)
-    return stats | {camera: image_stats(counts) for camera, counts in colours.items()}
+        shape, element = row_layout(rows[name])
+        if shape is not None and is_number(element):
+            stats[name] = column_stats(to_numpy(rows[name]))
+    stats |= {camera: image_stats(counts) for camera, counts in colours.items()}
+    return stats | {camera: counts.stats() for camera, counts in depths.items()}
 
 
 @dataclass(frozen=True)
 class _NumberedEpisode:
     """One episode, with its place in the dataset."""
 
+    episode: Episode
     number: int
     first_row: int
     rows: pa.Table
-    tasks: list[str]
-    repeat_of: int | None
     pointers: Pointers
     colours: Mapping[str, Histogram]
+    depths: Mapping[str, DepthHistogram]
+
+    @property
+    def listed(self) -> dict[str, Any]:
+        """What the list of episodes says about it in both versions."""
+        tasks = list(dict.fromkeys(self.episode.tasks))
+        return {"episode_index": self.number, "tasks": tasks, "length": len(self.rows), **self.episode.attributes}
 
 
 class _V3Files:
@@ -175,11 +228,11 @@ class _V3Files:
         self.pending.append(episode.rows)
         self.pending_bytes += episode.rows.nbytes
 
-        row: dict[str, Any] = {"episode_index": episode.number, "tasks": episode.tasks, "length": len(episode.rows)}
+        row = episode.listed
         row |= {f"data/{name}": value for name, value in file_indices(self.files_written).items()}
         row |= {"dataset_from_index": episode.first_row, "dataset_to_index": episode.first_row + len(episode.rows)}
-        if episode.repeat_of is not None:
-            original = self.listing[episode.repeat_of]
+        if (repeat_of := episode.episode.origin.repeat_of) is not None:
+            original = self.listing[repeat_of]
             row |= {key: value for key, value in original.items() if key.startswith("videos/")}
         row |= episode.pointers
         row |= {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
@@ -194,7 +247,7 @@ class _V3Files:
     def finish(self, tasks: list[str]) -> dict[str, Any]:
         """Write what is left, and return the keys of `info.json` that are particular to v3.0."""
         self._write_pending()
-        self.out.write("meta/episodes/chunk-000/file-000.parquet", to_parquet([pa.Table.from_pylist(self.listing)]))
+        self.out.write("meta/episodes/chunk-000/file-000.parquet", to_parquet([_listing_table(self.listing)]))
         self.out.write("meta/tasks.parquet", to_parquet([_tasks_table(tasks)]))
         return {
             "data_files_size_in_mb": DATA_FILE_MB,
@@ -202,6 +255,19 @@ class _V3Files:
             "data_path": self.DATA,
             "video_path": layout.V30_VIDEO,
         }
+
+
+def _listing_table(listing: list[dict[str, Any]]) -> pa.Table:
+    """Return the rows of meta/episodes. An attribute that only some episodes have is null for the others."""
+    columns = {}
+    for key in dict.fromkeys(key for row in listing for key in row):
+        try:
+            column = pa.array([row.get(key) for row in listing])
+            to_parquet([pa.table({key: column})])
+            columns[key] = column
+        except (pa.ArrowException, OverflowError):
+            log.info(f"the episodes' {key} is left out, because its values do not fit one parquet column")
+    return pa.table(columns)
 
 
 def _tasks_table(tasks: list[str]) -> pa.Table:
@@ -229,9 +295,9 @@ class _V2Files:
         number = episode.number
         key = self.DATA.format(episode_chunk=number // FILES_PER_FOLDER, episode_index=number)
         self.out.write(key, to_parquet([episode.rows]))
-        listed = {"episode_index": number, "tasks": episode.tasks, "length": len(episode.rows)}
-        self.episode_lines.append(to_json(listed))
-        self.stats_lines.append(to_json({"episode_index": number, "stats": _stats(episode.rows, episode.colours)}))
+        self.episode_lines.append(to_json(episode.listed))
+        stats = _stats(episode.rows, episode.colours, episode.depths)
+        self.stats_lines.append(to_json({"episode_index": number, "stats": stats}))
 
     def finish(self, tasks: list[str]) -> dict[str, Any]:
         """Write the lists, and return the keys of `info.json` that are particular to v2.1."""
@@ -240,8 +306,9 @@ class _V2Files:
         self.out.write("meta/episodes.jsonl", b"".join(self.episode_lines))
         self.out.write("meta/episodes_stats.jsonl", b"".join(self.stats_lines))
         num_episodes = len(self.episode_lines)
+        num_videos = sum(feature["dtype"] == "video" for feature in self.template.features.values())
         return {
-            "total_videos": num_episodes * len(self.template.cameras),
+            "total_videos": num_episodes * num_videos,
             "total_chunks": math.ceil(num_episodes / FILES_PER_FOLDER),
             "data_path": self.DATA,
             "video_path": layout.V21_VIDEO,

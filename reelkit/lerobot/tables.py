@@ -1,10 +1,12 @@
 """Parquet and JSON Lines files as Arrow tables, and Arrow columns as arrays."""
 
 import io
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -25,8 +27,13 @@ def read_bytes(store: Store, key: str) -> bytes:
 
 def read_lines(store: Store, key: str) -> list[dict[str, Any]]:
     """Return the objects in a JSON Lines file. Blank lines are skipped."""
-    lines = enumerate(read_bytes(store, key).splitlines(), 1)
-    return [from_json(line, f"{store.where(key)}, line {number},") for number, line in lines if line.strip()]
+    return parse_lines(read_bytes(store, key), store.where(key))
+
+
+def parse_lines(data: bytes, where: str) -> list[dict[str, Any]]:
+    """Return the objects in the bytes of a JSON Lines file, which `where` names."""
+    lines = enumerate(data.splitlines(), 1)
+    return [from_json(line, f"{where}, line {number},") for number, line in lines if line.strip()]
 
 
 def read_table(store: Store, key: str, leave_out: tuple[str, ...] = ()) -> pa.Table:
@@ -34,7 +41,9 @@ def read_table(store: Store, key: str, leave_out: tuple[str, ...] = ()) -> pa.Ta
     path = store.path(key)
     try:
         with pq.ParquetFile(path) as file:
-            columns = [name for name in file.schema_arrow.names if name.partition("/")[0] not in leave_out]
+            folders = tuple(f"{name}/" for name in leave_out)
+            names = file.schema_arrow.names
+            columns = [name for name in names if name not in leave_out and not name.startswith(folders)]
             return file.read(columns, use_threads=False)
     except (pa.ArrowException, OSError) as error:
         read_bytes(store, key)  # raises a better error for a missing file or a Git LFS pointer
@@ -50,11 +59,45 @@ def to_parquet(tables: list[pa.Table]) -> bytes:
     return file.getvalue()
 
 
+def is_list(kind: pa.DataType) -> bool:
+    """Tell whether an Arrow type is a list, of fixed length or not."""
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    """Tell whether an Arrow type is a string."""
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    """Tell whether an Arrow type is a boolean, an integer or a float."""
+    return bool(pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def row_layout(column: Any) -> tuple[list[int] | None, pa.DataType]:
+    """Return the shape of a column's rows, [] for scalars or None if they differ, and the type of its elements."""
+    shape: list[int] | None = []
+    while is_list(column.type):
+        lengths = pc.unique(pc.list_value_length(column)).to_pylist()
+        shape = [*shape, lengths[0]] if shape is not None and len(lengths) == 1 and lengths[0] else None
+        column = pc.list_flatten(column)
+    return shape, column.type
+
+
+def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
+    """Return an Arrow type that holds the values of all these types, or None if there is none."""
+    schemas = [pa.schema([("column", kind)]) for kind in dict.fromkeys(kinds)]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return None
+
+
 def to_numpy(column: Any) -> NDArray[Any]:
     """Return an Arrow column as [rows] for scalars, or [rows, ...] for lists. Raises ValueError for ragged lists."""
     shape = [len(column)]
     values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    while hasattr(values, "value_lengths"):
+    while is_list(values.type):
         lengths = values.value_lengths().unique().to_pylist()
         if len(lengths) != 1 or lengths[0] is None:
             raise ValueError(f"its rows differ in length: {lengths[:5]}")

@@ -1,72 +1,45 @@
-"""Finding each episode's frames, and making sure that frame n belongs to row n."""
+"""Finding each row's frame in a dataset's video files. As in lerobot, it is the frame at the row's timestamp."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from reelkit.episode import Frames, Video
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import LEROBOT_TOLERANCE_SECONDS
-from reelkit.lerobot.metadata import EpisodeMeta, Span
+from reelkit.lerobot.listing import EpisodeMeta, Span
 from reelkit.storage.folder import Folder
 from reelkit.storage.store import Store
-from reelkit.video.clips import Clip, VideoFile
-from reelkit.video.images import decode_image
+from reelkit.video.clips import DROP_ADVICE, Clip, PacketIndex, VideoFile
 
-MAX_TRAILING_FRAMES = 2  # that a file of one episode may have after its last row
+MAX_TRAILING_FRAMES = 2  # that a file of one episode may have, if the timestamps are of no use
+MAX_JITTER_FRAMES = 0.25  # how far a timestamp may be from a frame, and still mean that frame
 
-
-@dataclass(frozen=True, eq=False)
-class ParquetImages:
-    """A `Video` whose frames are images in the column `camera` of the parquet file `key`."""
-
-    store: Store
-    key: str
-    camera: str
-    rows: Sequence[int]  # each frame's row number in the file
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def read(self, numbers: Sequence[int] | None = None) -> Frames:
-        """Decode the frames with these numbers, or all frames. Only the row groups around them are read."""
-        rows = np.asarray(self.rows)
-        if numbers is not None:
-            rows = rows[list(numbers)]
-        with pq.ParquetFile(self.store.path(self.key)) as file:
-            group_sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-            group_starts = np.cumsum([0, *group_sizes])
-            first_group, last_group = np.searchsorted(group_starts, [rows.min(), rows.max()], side="right") - 1
-            column = file.read_row_groups(range(first_group, last_group + 1), [self.camera])[0]
-        cells = column.take(rows - group_starts[first_group]).to_pylist()
-        where = f"{self.camera} in {self.store.where(self.key)}"
-        encoded = (cell["bytes"] or self.store.get(cell["path"]) or b"" for cell in cells)
-        return np.concatenate([decode_image(data, where) for data in encoded])
+Seconds = NDArray[np.float64]
 
 
 def cameras_with_video(store: Store, listing: list[EpisodeMeta], keys: dict[str, int], faults: list[str]) -> list[str]:
-    """Return the cameras that have all their video files among `keys`. One that has only some of them is refused."""
+    """Return the cameras that have any video files among `keys`."""
     declared = listing[0].videos
     cameras = []
     for camera in declared:
         files = dict.fromkeys(meta.videos[camera].key for meta in listing)
         missing = [key for key in files if key not in keys]
-        if not missing:
-            cameras.append(camera)
-        elif link := _broken_link(store, missing[0]):
+        if missing and (link := _broken_link(store, missing[0])):
             raise InputError(
                 f"{link} is a link to {link.readlink()}, which is not there\n  mount or restore it, or correct the link"
             )
-        elif len(missing) == len(files) and not any(camera in key.split("/") for key in keys):
-            faults.append(f"the camera {camera} is declared but has no files, so it is left out")
-        else:
+        if len(missing) < len(files):
+            cameras.append(camera)
+        elif any(camera in key.split("/") for key in keys):
             raise InputError(f"{store.where(missing[0])} is missing ({len(missing)} of that camera's files are)")
+        else:
+            faults.append(f"the camera {camera} is declared but has no files, so it is left out")
     if declared and not cameras:
         first_span = next(iter(declared.values()))
         raise InputError(f"{store.where(first_span.key)} is missing, as is all other video")
@@ -84,69 +57,122 @@ def _broken_link(store: Store, key: str) -> Path | None:
 class VideoLocator:
     """Finds episodes in a dataset's video files. Each file is opened, and checked, when an episode first needs it."""
 
-    def __init__(self, store: Store, listing: list[EpisodeMeta], faults: list[str]) -> None:
+    def __init__(self, store: Store, listing: list[EpisodeMeta], fps: float, faults: list[str]) -> None:
         self.store = store
         self.faults = faults
+        self.sizes: dict[str, tuple[int, int]] = {}  # the height and width that each camera's files must have
+        self.overlaps: dict[int, str] = {}  # why an episode cannot be told from another in their file, by its number
+        self._fps = fps
+        self._listing = {meta.number: meta for meta in listing}
         self._files: dict[str, VideoFile] = {}
-        self._sizes: dict[str, tuple[int, int]] = {}  # by camera, from the first file that was opened
-        self._refuse_overlaps(listing)
+        self._next_starts: dict[tuple[str, float | None], float] = {}  # by file and start, in seconds
+        self._find_neighbours(listing)
 
-    def video(self, meta: EpisodeMeta, camera: str, num_rows: int, leading_frames: int) -> Video:
-        """Return one camera's video of an episode. Its timestamps say that `leading_frames` precede its first row."""
-        span = meta.videos[camera]
+    def video(self, number: int, camera: str, timestamps: Seconds) -> Clip:
+        """Return one camera's video of an episode, with a frame for each of its rows' timestamps."""
+        span = self._listing[number].videos[camera]
+        return Clip(self._file(span.key), len(timestamps), partial(self._locate, number, camera, timestamps))
 
-        def locate(file: VideoFile) -> int:
-            size = self._sizes.setdefault(camera, file.index.size)
-            if file.index.size != size:
-                raise InputError(f"{file.name} is {file.index.size} pixels high and wide, where others are {size}")
-            if span.start is None:
-                return self._start_in_own_file(file, meta.number, num_rows, leading_frames)
-            return self._start_in_shared_file(file, meta.number, num_rows, span)
+    def whole_video(self, number: int, camera: str) -> Clip:
+        """Return all the frames that one camera has of an episode, whatever its rows say."""
+        span = self._listing[number].videos[camera]
+        file = self._file(span.key)
+        self._check_file(file, camera, span)
+        frames = self._own_frames(file.index, span)
+        if not frames:
+            raise InputError(f"{file.name} has no frames of episode {number}\n  {DROP_ADVICE}")
+        return Clip(file, len(frames), lambda _: frames)
 
-        if span.key not in self._files:
-            self._files[span.key] = VideoFile(self.store.where(span.key), partial(self.store.path, span.key))
-        return Clip(self._files[span.key], num_rows, locate)
+    def _file(self, key: str) -> VideoFile:
+        if key not in self._files:
+            self._files[key] = VideoFile(self.store.where(key), partial(self.store.path, key))
+        return self._files[key]
 
-    def _refuse_overlaps(self, listing: list[EpisodeMeta]) -> None:
-        """Refuse episodes that share some of their frames. A repeat, which shares all of them, is allowed."""
-        by_file: dict[str, dict[tuple[float, float], EpisodeMeta]] = defaultdict(dict)
+    def _find_neighbours(self, listing: list[EpisodeMeta]) -> None:
+        """Note where each episode's successor in its file starts. A repeat, which has the same span, is no overlap."""
+        by_file: dict[str, dict[tuple[float, float], list[EpisodeMeta]]] = defaultdict(lambda: defaultdict(list))
         for meta in listing:
             for span in meta.videos.values():
-                if span.start is not None and span.end is not None:
-                    by_file[span.key][span.start, span.end] = meta
+                if span.start is not None:
+                    # An episode reaches only as far as both its to_timestamp and its length say.
+                    end_of_rows = span.start + meta.length / self._fps if meta.length else math.inf
+                    end = min(end_of_rows, math.inf if span.end is None else span.end)
+                    by_file[span.key][span.start, end].append(meta)
         for key, by_times in by_file.items():
-            for (start, end), (next_start, next_end) in pairwise(sorted(by_times)):
-                earlier = by_times[start, end]
-                later = by_times[next_start, next_end]
-                frame_seconds = (end - start) / (earlier.length or 1)
-                if end - next_start > frame_seconds / 2:
-                    raise InputError(
-                        f"episodes {earlier.number} and {later.number} overlap in {self.store.where(key)}: "
-                        "a from_timestamp or to_timestamp in meta/episodes is wrong"
+            for earlier, later in pairwise(sorted(by_times)):
+                (start, end), (next_start, _) = earlier, later
+                self._next_starts[key, start] = next_start
+                if math.isfinite(end) and end - next_start > 0.5 / self._fps:
+                    cause = (
+                        f"episodes {by_times[earlier][0].number} and {by_times[later][0].number} overlap in "
+                        f"{self.store.where(key)}: a from_timestamp or to_timestamp in meta/episodes is wrong"
                     )
+                    self.overlaps |= {meta.number: cause for meta in (*by_times[earlier], *by_times[later])}
 
-    def _start_in_own_file(self, file: VideoFile, episode: int, num_rows: int, leading_frames: int) -> int:
-        """Return the frame of the episode's first row in a v2 file."""
-        extra_frames = file.num_frames - num_rows
-        if extra_frames in (0, leading_frames):
-            return extra_frames
-        if leading_frames == 0 and 0 < extra_frames <= MAX_TRAILING_FRAMES:
-            self.faults.append(f"{file.name} ends with {extra_frames} frames that have no row")
-            return 0
-        raise InputError(f"{file.name} has {file.num_frames} frames, but episode {episode} has {num_rows} rows")
-
-    def _start_in_shared_file(self, file: VideoFile, episode: int, num_rows: int, span: Span) -> int:
-        """Return the frame of the episode's first row in a v3 file."""
-        assert span.start is not None and span.end is not None
-        index = file.index
-        times = index.pts * float(index.time_base)
-        half_frame = 0.5 / index.fps if index.fps else (span.end - span.start) / 2  # seconds
-        first, stop = np.searchsorted(times, [span.start - half_frame, span.end - half_frame]).tolist()
-        if stop - first != num_rows:
+    def _check_file(self, file: VideoFile, camera: str, span: Span) -> None:
+        size = self.sizes.get(camera, file.index.size)
+        if file.index.size != size:
+            raise InputError(f"{file.name} is {file.index.size} pixels high and wide, where others are {size}")
+        if span.file_frames not in (None, file.num_frames):
             raise InputError(
-                f"{file.name} has {stop - first} frames from {span.start:g} to {span.end:g} s, "
-                f"but episode {episode} has {num_rows} rows\n  its times in meta/episodes, or its video, are wrong"
+                f"{file.name} has {file.num_frames} frames for {span.file_frames} rows, and meta/episodes does not say "
+                "where each episode starts\n  give each episode its from_timestamp"
             )
-        if abs(times[first] - span.start) > LEROBOT_TOLERANCE_SECONDS:
-            self.faults.append(f"episode {episode} starts between two frames of {file.name}, which lerobot refuses")
-        return int(first)
+
+    def _own_frames(self, index: PacketIndex, span: Span) -> range:
+        """Return the frames from a span's start to its end, or to the next episode if that comes first."""
+        if span.start is None:
+            return range(len(index.pts))
+        end = min(math.inf if span.end is None else span.end, self._next_starts.get((span.key, span.start), math.inf))
+        return range(*self._nearest_frames(index, np.array([span.start, end])))
+
+    def _nearest_frames(self, index: PacketIndex, times: Seconds) -> NDArray[np.intp]:
+        """Return the frame that is nearest to each time, or the number of frames for a time after the last."""
+        midpoints = (index.seconds[:-1] + index.seconds[1:]) / 2
+        end = index.seconds[-1] + 0.5 / (index.fps or self._fps)
+        return np.searchsorted(np.append(midpoints, end), times)
+
+    def _locate(self, number: int, camera: str, timestamps: Seconds, file: VideoFile) -> Sequence[int]:
+        """Return the frame of each row. If the timestamps do not say, but there is a frame for each row, those."""
+        span = self._listing[number].videos[camera]
+        self._check_file(file, camera, span)
+        own = self._own_frames(file.index, span)
+        num_rows = len(timestamps)
+        which = f"episode {number} in {file.name}"
+
+        frames = self._frames_at(file.index, span, timestamps, which)
+        if frames is None:
+            max_trailing = MAX_TRAILING_FRAMES if span.start is None else 0
+            if not 0 <= len(own) - num_rows <= max_trailing:
+                times = "" if span.start is None else f" from {span.start:g} s"
+                raise InputError(
+                    f"{file.name} has {len(own)} frames{times}, but episode {number} has {num_rows} rows, and not each "
+                    f"of their timestamps has a frame\n  {DROP_ADVICE}"
+                )
+            self.faults.append(f"the timestamps of {which} are not those of its frames, which are taken in their order")
+            frames = own[:num_rows]
+        if max(frames) >= own.stop:
+            self.faults.append(f"the to_timestamp of {which} comes before the end of its last row")
+        if num_unused := len(set(own).difference(frames)):
+            self.faults.append(f"{num_unused} frames of {which} have no row")
+        return frames
+
+    def _frames_at(self, index: PacketIndex, span: Span, timestamps: Seconds, which: str) -> Sequence[int] | None:
+        """Return the frame at each timestamp, or None if any has none that belongs to this episode."""
+        is_clock = np.isfinite(timestamps).all() and (len(timestamps) == 1 or timestamps[-1] > timestamps[0])
+        if not is_clock:
+            return None
+        times = (span.start or 0) + timestamps
+        frames = self._nearest_frames(index, times)
+        next_start = self._next_starts.get((span.key, span.start), math.inf)
+        first, stop = self._nearest_frames(index, np.array([span.start or 0, next_start]))
+        if frames.min() < first or frames.max() >= stop:
+            return None
+        error = np.abs(index.seconds[frames] - times).max()  # seconds
+        if error > LEROBOT_TOLERANCE_SECONDS:
+            if error * (index.fps or self._fps) > MAX_JITTER_FRAMES or (np.diff(frames) < 1).any():
+                return None
+            self.faults.append(f"rows of {which} fall between two frames, which lerobot refuses")
+        if (np.diff(frames) == 1).all():
+            return range(frames[0], frames[-1] + 1)  # far smaller than a list
+        return [int(frame) for frame in frames]

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from reelkit.episode import Video
 from reelkit.lerobot.claim import Destination
+from reelkit.lerobot.depth import DepthHistogram
 from reelkit.lerobot.layout import FILES_PER_FOLDER, V21_VIDEO, V30_VIDEO, VIDEO_FILE_MB, DatasetSpec, file_indices
 from reelkit.lerobot.stats import Histogram, histogram
-from reelkit.video.muxer import Mp4Muxer, Packed, pack, to_mp4
+from reelkit.video.clips import Clip
+from reelkit.video.muxer import Mp4Muxer, Packed, pack, pack_losslessly, to_mp4
 
 VIDEO_FILE_SECONDS = 1000  # lerobot adds times in float32, which past 1,024 s is coarser than its tolerance
 # The colour statistics sample many frames of a dataset's first episodes, and fewer of each later one.
@@ -20,21 +22,38 @@ Pointers = dict[str, float]  # the columns of meta/episodes that say where an ep
 
 @dataclass(frozen=True)
 class EncodedEpisode:
-    """One episode's packets and colour histograms, by camera, ready to be copied into video files."""
+    """One episode's packets and histograms, by camera, ready to be copied into video files."""
 
     packed: dict[str, Packed]
     colours: dict[str, Histogram]
+    depths: dict[str, DepthHistogram] = field(default_factory=dict)
 
     @classmethod
     def of(cls, videos: Mapping[str, Video], template: DatasetSpec, number: int) -> "EncodedEpisode":
-        """Copy or encode the videos of a dataset's episode `number`. Raises InputError for damaged packets."""
+        """Copy or encode the colour videos of a dataset's episode `number`. Raises InputError for damaged packets."""
         keys = [camera.key for camera in template.cameras]
         packed = {key: pack(videos[key], template.fps, template.encoding(key)) for key in keys}
         for video in packed.values():
             for clip in video.clips:
                 clip.check_packets()  # copying decodes nothing, and would pass damage on
-        samples = max(MIN_SAMPLED_FRAMES, MAX_SAMPLED_FRAMES // (number + 1))
-        return cls(packed, {key: histogram(videos[key], samples) for key in keys})
+        return cls(packed, {key: histogram(videos[key], _num_samples(number)) for key in keys})
+
+    def with_depth(self, depth: Mapping[str, Video], template: DatasetSpec, number: int) -> "EncodedEpisode":
+        """Return this with the template's depth cameras too. Those that are images in the rows have no packets."""
+        packed = dict(self.packed)
+        depths = {}
+        for key in template.depth:
+            video = depth[key]
+            feature = template.features[key]
+            if isinstance(video, Clip):
+                video.check_packets()
+                packed[key] = pack_losslessly(video, template.fps, feature["info"]["video.codec"])
+            depths[key] = DepthHistogram.of(video, feature, _num_samples(number))
+        return replace(self, packed=packed, depths=depths)
+
+
+def _num_samples(episode_number: int) -> int:
+    return max(MIN_SAMPLED_FRAMES, MAX_SAMPLED_FRAMES // (episode_number + 1))
 
 
 class V3VideoWriter:

@@ -49,7 +49,8 @@ def write_dataset(
         number, episode = numbered
         if is_v3 and episode.origin.repeat_of is not None:  # it points at its original's frames
             return episode, EncodedEpisode(packed={}, colours={})
-        return episode, EncodedEpisode.of(episode.videos, template, number)
+        encoded = EncodedEpisode.of(episode.videos, template, number)
+        return episode, encoded.with_depth(episode.depth, template, number)
 
     with nullcontext(claim) if claim else begin(out) as held:
         held.clear()
@@ -57,7 +58,7 @@ def write_dataset(
         table_writer = TableWriter(held, template, version)
         for episode, encoded in prefetch_map(encode_episode, enumerate(episodes)):
             pointers = video_writer.add(encoded)
-            table_writer.add(episode, pointers, encoded.colours)
+            table_writer.add(episode, pointers, encoded.colours, encoded.depths)
         video_writer.finish()
         table_writer.finish(audit, splits)
         out.delete(UNFINISHED)

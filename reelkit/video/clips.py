@@ -19,6 +19,7 @@ from reelkit.errors import InputError
 from reelkit.video.encoding import ENCODERS, EXACT_CONVERSION
 
 MIN_ZEROED_BYTES = 12  # in a row inside a packet; our encoders write at most 5
+DROP_ADVICE = "leave out the episodes that `dreamreel inspect` names with `convert --drop`"
 LFS_POINTER = b"version https://git-lfs"  # how the text that stands in for a large file begins
 
 
@@ -47,6 +48,11 @@ class PacketIndex:
         """The mean frame rate, or None for a file with one frame."""
         seconds = int(self.pts[-1] - self.pts[0]) * self.time_base
         return float((len(self.pts) - 1) / seconds) if seconds else None
+
+    @cached_property
+    def seconds(self) -> NDArray[np.float64]:
+        """Each frame's time."""
+        return self.pts * float(self.time_base)
 
     def last_keyframe(self, number: int) -> int:
         """Return the last keyframe at or before frame `number`, or -1 if the file starts after that keyframe."""
@@ -163,19 +169,16 @@ class VideoFile:
         return frame
 
     def _damage_error(self, cause: str) -> InputError:
-        return InputError(
-            f"{self.name} is damaged: {cause}\n"
-            "  restore the file, or leave out the episodes that `dreamreel inspect` names with `convert --drop`"
-        )
+        return InputError(f"{self.name} is damaged: {cause}\n  restore the file, or {DROP_ADVICE}")
 
 
 @dataclass(frozen=True)
 class Clip:
-    """A `Video` made of `length` consecutive frames of a video file."""
+    """A `Video` made of `length` frames of a video file. They are the file's first, unless `locate` finds others."""
 
     file: VideoFile
     length: int
-    locate: Callable[[VideoFile], int] = lambda file: 0  # finds the first frame, and checks that the rest are there
+    locate: Callable[[VideoFile], Sequence[int]] | None = None  # raises InputError if the frames are not all there
 
     @classmethod
     def of(cls, mp4: bytes, length: int) -> "Clip":
@@ -183,9 +186,19 @@ class Clip:
         return cls(VideoFile("a stored clip", mp4), length)
 
     @cached_property
+    def in_file(self) -> Sequence[int]:
+        """The number that each of the clip's frames has in the file."""
+        return self.locate(self.file)[: self.length] if self.locate else range(self.length)
+
+    @property
     def first(self) -> int:
         """The number that the clip's first frame has in the file."""
-        return self.locate(self.file)
+        return self.in_file[0]
+
+    @property
+    def is_consecutive(self) -> bool:
+        """Whether the clip neither skips nor repeats a frame of the file."""
+        return bool((np.diff(self.in_file) == 1).all())
 
     def __len__(self) -> int:
         return self.length
@@ -195,15 +208,15 @@ class Clip:
         if numbers is None:
             numbers = range(self.length)
         assert all(0 <= number < self.length for number in numbers)
-        return self.file.decode([self.first + number for number in numbers])
+        return self.file.decode([self.in_file[number] for number in numbers])
 
     def check_packets(self) -> None:
         """Raise InputError if any of the clip's packets holds zeroed bytes. Nothing is decoded."""
-        self.file.check_packets(self.first, self.first + self.length - 1)
+        self.file.check_packets(min(self.in_file), max(self.in_file))
 
     def check_frames(self) -> None:
         """Raise InputError unless every frame decodes. None is converted or kept."""
-        for _ in self.file.raw_frames(range(self.first, self.first + self.length)):
+        for _ in self.file.raw_frames(self.in_file):
             pass
 
     def head(self, length: int) -> "Clip":

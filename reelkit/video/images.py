@@ -1,8 +1,10 @@
 """Resizing frames, and reading and writing single images."""
 
 import io
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from reelkit.episode import Frames, Views
@@ -24,6 +26,14 @@ def decode_image(data: bytes, where: str) -> Frames:
     try:
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
         return np.array(image.convert("RGB"))[None]
+    except OSError:
+        raise InputError(f"{where} cannot be read as an image") from None
+
+
+def decode_raw_image(data: bytes, where: str) -> NDArray[Any]:
+    """Return an image file's own values in their own type, such as uint16 [H, W] for a depth map."""
+    try:
+        return np.array(Image.open(io.BytesIO(data)))
     except OSError:
         raise InputError(f"{where} cannot be read as an image") from None
 

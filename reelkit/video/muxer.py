@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from reelkit.episode import Video
 from reelkit.video.clips import Clip, Joined
-from reelkit.video.encoding import Encoding, encode, rational_fps
+from reelkit.video.encoding import Encoding, encode, encode_losslessly, rational_fps
 
 SECOND_PASS_CRF = 14  # for video that has been compressed once already
 MIN_REORDER_DELAY = 2  # frames; clips with B-frames get at least this, so that more of them can share a file
@@ -46,7 +46,17 @@ def pack(video: Video, fps: float, encoding: Encoding) -> Packed:
     if not _can_share_a_stream(clips):
         finer = replace(encoding, crf=min(encoding.crf, SECOND_PASS_CRF))
         return pack(Clip.of(encode(video.read(), fps, finer), len(video)), fps, encoding)
+    return _packed(clips)
 
+
+def pack_losslessly(clip: Clip, fps: float, codec: str) -> Packed:
+    """Return packets in `codec` that decode to exactly the clip's values. They are copied where possible."""
+    if clip.file.index.codec != codec or not _decodes_alone(clip, allow_reordering=True):
+        clip = Clip.of(encode_losslessly(clip.file.raw_frames(clip.in_file), fps, codec), len(clip))
+    return _packed([clip])
+
+
+def _packed(clips: list[Clip]) -> Packed:
     packets: list[Packet] = []
     for clip in clips:
         packets.extend(_read_packets(clip, first_number=len(packets)))
@@ -86,7 +96,7 @@ def _decodes_alone(clip: Clip, allow_reordering: bool) -> bool:
     has_only_own_frames = np.array_equal(numbers, np.arange(len(clip)))
     has_mp4_framing = index.codec == "av1" or index.extradata[:1] == b"\x01"  # MPEG-TS frames its packets differently
     starts_at_keyframe = index.last_keyframe(clip.first) == clip.first
-    return has_only_own_frames and has_mp4_framing and starts_at_keyframe
+    return clip.is_consecutive and has_only_own_frames and has_mp4_framing and starts_at_keyframe
 
 
 def _decode_order(clip: Clip) -> NDArray[np.int64]:

@@ -122,7 +122,7 @@ def test_a_messy_dataset_reads_as_the_clean_one_and_its_fault_is_named(clean, tm
 REFUSED = {
     "13 frames from": ("v3.0", lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.05}))),
     "overlap": ("v3.0", lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.05, "to": 0.05}))),
-    "doubled or missing": ("v3.0", lambda f: edit_rows(f / DATA, lambda rows: rows.pop(3))),
+    "doubled frame_index": ("v3.0", lambda f: edit_rows(f / DATA, lambda rows: rows.append(rows[3]))),
     "list of tasks lacks": ("v3.0", lambda f: edit_rows(f / TASKS, list.pop)),
     "not a whole parquet": ("v3.0", lambda f: (f / DATA).write_bytes((f / DATA).read_bytes()[:-40])),
     "episode_000001.mp4 is missing": ("v2.1", lambda f: (f / V2_VIDEO).unlink()),

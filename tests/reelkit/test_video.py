@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reelkit.errors import InputError
 from reelkit.video.clips import Clip, Joined, VideoFile
 from reelkit.video.encoding import Encoding, encode
 from reelkit.video.muxer import Mp4Muxer, pack, to_mp4
@@ -110,6 +109,8 @@ def test_sizes_are_never_rounded(size):
     assert Clip.of(encode(np.zeros((1, *size, 3), np.uint8), 20, Encoding()), 1).read().shape == (1, *size, 3)
 
 
-def test_odd_sizes_are_refused():
-    with pytest.raises(InputError, match="255x255"):
-        encode(np.zeros((1, 255, 255, 3), np.uint8), 20, Encoding())
+@pytest.mark.parametrize("codec", ["h264", "av1", "hevc"])
+def test_odd_sizes_are_kept(codec):
+    frames = numbered(1, range(5))[:, :63, :61]
+    decoded = Clip.of(encode(frames, 20, Encoding(codec)), 5).read()
+    assert decoded.shape == frames.shape and np.abs(decoded.astype(int) - frames).mean() < 2

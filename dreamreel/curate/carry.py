@@ -1,0 +1,77 @@
+"""What a new dataset takes over from an old one besides its episodes, and saying what it leaves out."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from reelkit.lerobot.layout import EXTRAS, INFO, MODALITY, DatasetSpec
+from reelkit.lerobot.reader import Dataset
+from reelkit.progress import log
+from reelkit.text import cell
+
+MAX_OTHER_FILES_MB = 100  # together; they are held in memory
+MAX_LISTED_FILES = 12
+README = "README.md"  # it describes the original's format and files
+
+
+def copied_template(dataset: Dataset) -> DatasetSpec:
+    """Return the template for a copy of a dataset or of a selection.
+
+    Files and keys whose meaning we do not know may refer to episodes or rows by number. So they are taken over only
+    if every episode keeps its number.
+    """
+    spec = dataset.template
+    if dataset.left_out or dataset.numbers != list(range(len(dataset.numbers))):
+        return spec
+    files = dict(spec.side_files)
+    room = MAX_OTHER_FILES_MB * 2**20  # bytes
+    for key in sorted(dataset.other_files, key=dataset.files.__getitem__):
+        room -= dataset.files[key]
+        if key != README and room >= 0:
+            files[key] = dataset.store.read(key)
+    return replace(spec, side_files=files, other_info={**spec.other_info, **dataset.other_info})
+
+
+def log_left_out(source: Dataset, written: DatasetSpec, renamed: Collection[str] = (), why: str = "") -> None:
+    """Say which columns, cameras and files of `source` a dataset with the template `written` lacks.
+
+    `renamed` are keys that it holds under other names. `why` follows the headline.
+    """
+    _log(f"left out of {source.location}{why}", _lacking(source, written, renamed))
+
+
+def log_not_generated(real: Dataset, written: DatasetSpec) -> None:
+    """Say what the real dataset has and synthetic episodes do not. `written` is their template."""
+    if real.template.depth:
+        log.info(
+            f"depth is neither generated nor given to the IDM, so synthetic episodes have no "
+            f"{', '.join(real.template.depth)}\n  `stitch` and `mix` then leave it out of the real episodes too"
+        )
+    lacking = _lacking(real, written, renamed=real.template.depth)
+    if any(episode.side_files for episode in real.episodes):
+        lacking["scenes"] = [f"{EXTRAS}/episode_*"]
+    lacking["episodes' values"] = sorted({key for episode in real.episodes for key in episode.attributes})
+    _log(f"synthetic episodes do not get these parts of {real.location}", lacking)
+
+
+def _lacking(source: Dataset, written: DatasetSpec, renamed: Collection[str]) -> dict[str, list[str]]:
+    """Return the names of what `written` lacks, by kind."""
+    spec = source.template
+    kept = {*written.features, *renamed}
+    files = [key for key in (*spec.files, *source.other_files) if key not in written.files]
+    if spec.modality and not written.modality:
+        files.append(MODALITY)
+    if len(files) > MAX_LISTED_FILES:
+        files[MAX_LISTED_FILES:] = [f"and {len(files) - MAX_LISTED_FILES} more"]
+    return {
+        "columns": [key for key in spec.extras if key not in kept],
+        "cameras": [camera.key for camera in spec.cameras if camera.key not in kept],
+        "depth cameras": [key for key in spec.depth if key not in kept],
+        "files": files,
+        f"keys of {INFO}": [key for key in (*spec.other_info, *source.other_info) if key not in written.other_info],
+    }
+
+
+def _log(headline: str, lacking: dict[str, list[str]]) -> None:
+    lines = [f"\n  {kind}: {cell(', '.join(names))}" for kind, names in lacking.items() if names]
+    if lines:
+        log.info(f"{headline}:{''.join(lines)}")
