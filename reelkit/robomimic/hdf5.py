@@ -1,0 +1,119 @@
+"""Opening an HDF5 file and reading its attributes and pictures, with errors that name the file."""
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from reelkit.episode import Frames
+from reelkit.errors import InputError
+from reelkit.video.clips import LFS_POINTER, refuse_lfs_pointer
+from reelkit.video.images import resize
+
+# h5py raises any of these for damage, depending on which part of the file it hits.
+DAMAGE_ERRORS = OSError, KeyError, RuntimeError, zlib.error
+
+
+@dataclass(frozen=True)
+class Hdf5File:
+    """An HDF5 file. It is open only while something is read, so any number of them can be in use."""
+
+    location: str  # for messages
+    path: Path
+
+    @contextmanager
+    def open(self, member: str = "/") -> Iterator[Any]:
+        """Yield one of the file's groups or arrays. h5py's errors inside the block become InputError."""
+        try:
+            file = h5py.File(self.path, "r", locking="best-effort")  # some cluster file systems have no locks
+        except OSError as error:
+            raise self._opening_error(error) from None
+        try:
+            with file:
+                yield file[member]
+        except DAMAGE_ERRORS as error:
+            raise InputError(f"{member} in {self.location} cannot be read: {error}") from None
+
+    def _opening_error(self, error: OSError) -> InputError:
+        if isinstance(error, BlockingIOError):
+            return InputError(f"another program is writing {self.location}\n  wait until it has closed the file")
+        with self.path.open("rb") as file:
+            refuse_lfs_pointer(file.read(len(LFS_POINTER)), self.location)
+        cause = "is cut short or damaged" if h5py.is_hdf5(self.path) else "is not an HDF5 file"
+        return InputError(f"{self.location} {cause}: {error}\n  copy or download it again, or leave this file out")
+
+
+def plain(attribute: Any) -> Any:
+    """Return the value of an attribute as text, a number or a list of them."""
+    value = attribute.tolist() if isinstance(attribute, np.ndarray | np.generic) else attribute
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+@dataclass(frozen=True)
+class Hdf5Video:
+    """A `Video` whose frames are the uint8 array `member` of an HDF5 file."""
+
+    file: Hdf5File
+    member: str
+    length: int
+    size: tuple[int, int]  # the height and width at which frames are returned
+    has_channels_first: bool = False  # [T, 3, H, W]
+    is_upside_down: bool = False  # as OpenGL renders
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self, numbers: Sequence[int] | None = None) -> Frames:
+        """Return the frames with these numbers, or all frames, upright, as uint8 [T, H, W, 3]."""
+        with self.file.open(self.member) as array:
+            frames = read_rows(array, range(self.length) if numbers is None else numbers)
+        if self.has_channels_first:
+            frames = frames.transpose(0, 2, 3, 1)
+        return resize(frames[:, ::-1] if self.is_upside_down else frames, *self.size)
+
+
+def read_rows(array: Any, numbers: Sequence[int]) -> NDArray[Any]:
+    """Return the rows of an HDF5 array that have these rising numbers."""
+    wanted = np.asarray(numbers)
+    if _is_plain_gzip(array):
+        return _inflate_rows(array, wanted)
+    if (np.diff(wanted) == 1).all():
+        return np.asarray(array[wanted[0] : wanted[-1] + 1])
+    return np.stack([array[number] for number in wanted])
+
+
+def _is_plain_gzip(array: Any) -> bool:
+    """Tell whether all of an array's chunks were written, with gzip as their only filter."""
+    if array.compression != "gzip" or array.id.get_create_plist().get_nfilters() != 1:
+        return False
+    chunks = math.prod(math.ceil(size / chunk) for size, chunk in zip(array.shape, array.chunks, strict=True))
+    return bool(array.id.get_num_chunks() == chunks)
+
+
+def _inflate_rows(array: Any, wanted: NDArray[np.int64]) -> NDArray[Any]:
+    """Read rows chunk by chunk.
+
+    h5py gives each colour of a picture its own chunks, which HDF5 then interleaves one byte at a time, while all other
+    threads wait. That takes longer than encoding the video. numpy and zlib are three times as fast, and run in threads.
+    """
+    chunk_shape, dtype = array.chunks, array.dtype
+    row_shape = array.shape[1:]
+    rows = np.empty((len(wanted), *row_shape), dtype)
+    for first in np.unique(wanted - wanted % chunk_shape[0]).tolist():
+        start, stop = np.searchsorted(wanted, [first, first + chunk_shape[0]])
+        in_chunk = wanted[start:stop] - first
+        for _, *region in array.iter_chunks((slice(first, first + 1), *(slice(0, size) for size in row_shape))):
+            is_stored_raw, data = array.id.read_direct_chunk((first, *(side.start for side in region)))
+            chunk = np.frombuffer(data if is_stored_raw else zlib.decompress(data), dtype).reshape(chunk_shape)
+            inside = (slice(side.stop - side.start) for side in region)  # a chunk at the edge reaches past the array
+            rows[start:stop, *region] = chunk[in_chunk, *inside]
+    return rows
