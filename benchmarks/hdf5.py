@@ -63,7 +63,8 @@ def repeated(distinct, count):
 
 def measure(program, files):
     """Convert the files in one new process, and return the wall seconds, CPU seconds and peak MB of each."""
-    environment = os.environ | {"HF_HUB_OFFLINE": "1"}
+    search_path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONPATH": os.pathsep.join(search_path)}
     printed = subprocess.run([*program, *files], env=environment, capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr[-2000:]
     return json.loads(printed.stdout.splitlines()[-1])
@@ -72,7 +73,7 @@ def measure(program, files):
 def speed(distinct):
     """Yield rows of the seconds that each side takes for both sizes, and for each further demo."""
     files = [repeated(distinct, count) for count in (WARM_UP_DEMOS, *TIMED_DEMOS)]
-    lerobot = os.environ["LEROBOT_PYTHON"], Path(__file__).with_name("hdf5_lerobot.py")
+    lerobot = os.environ["LEROBOT_PYTHON"], "-P", Path(__file__).with_name("hdf5_lerobot.py")
     results = {"lerobot": measure(lerobot, files), "dreamreel": measure((sys.executable, "-c", OURS), files)}
     for clock in "wall", "cpu":
         slopes = {}

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from hdf5_timing import report
 from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+from benchmarks.hdf5_timing import report
 
 FPS = 20
 PADDING = 8  # zeros in the state

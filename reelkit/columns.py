@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -142,3 +143,19 @@ def unused(parts: Sequence[Part], column: str, width: int) -> list[str]:
         return [column]
     starts = [index for index in range(width) if index not in taken and (index == 0 or index - 1 in taken)]
     return [f"{column}[{start}:{min((n for n in taken if n > start), default=width)}]" for start in starts]
+
+
+def spans_of(labels: Sequence[str | None], taken: Collection[str] = ()) -> dict[str, dict[str, int]]:
+    """Return where each run of equal labels starts and ends, as GR00T's modality.json lists groups of dimensions.
+
+    Dimensions whose label is None are in no group. A label that comes again, or is `taken`, gets its start appended.
+    """
+    spans = {}
+    start = 0
+    for label, run in groupby(labels):
+        end = start + len(list(run))
+        if label:
+            name = f"{label}_from_{start}" if label in spans or label in taken else label
+            spans[name] = {"start": start, "end": end}
+        start = end
+    return spans

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from dreamreel.curate.change_cameras import parse_size
+from dreamreel.curate.convert_options import ConvertOptions
 from reelkit.columns import Part, describe_columns, parse_parts, short_name
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import INFO
@@ -37,7 +39,19 @@ def hdf5_files(source: str) -> list[str]:
     return [store.where(key) for key in sorted(keys, key=in_number_order)]
 
 
-def find_demos(files: Mapping[str, Sequence[str]]) -> list[Demo]:
+def open_demos(files: Mapping[str, Sequence[str]], options: ConvertOptions) -> DemoReader:
+    """Return a reader of the demos in each source's files. Raises InputError if they cannot make one dataset."""
+    size = parse_size(options.size)
+    if options.instruction is not None and not options.instruction.strip():
+        raise InputError("--instruction is empty\n  give the text, or leave the option out")
+    demos = _find_demos(files)
+    action = _choose_action(demos, options)
+    return DemoReader(
+        demos, _choose_state(demos, options), action, _choose_fps(demos, options), size, options.instruction
+    )
+
+
+def _find_demos(files: Mapping[str, Sequence[str]]) -> list[Demo]:
     """Return the demos in the files of each source, in the order that they take as episodes.
 
     Raises one InputError that names every file which cannot be used.
@@ -95,14 +109,11 @@ def _no_pictures(demo: Demo) -> str:
     )
 
 
-def choose_state(demos: Sequence[Demo], text: str | None, command: Callable[..., str]) -> list[Part]:
-    """Return the parts of the state. Without `text`, that is the only observation, if there are not several.
-
-    `command(state=TEXT)` returns the user's command with that `--state`.
-    """
+def _choose_state(demos: Sequence[Demo], options: ConvertOptions) -> list[Part]:
+    """Return the parts of the state. Without `--state`, that is the only observation, if there are not several."""
     widths = column_widths(demos)
-    if text is not None:
-        return parse_parts("--state", text, widths)
+    if options.state is not None:
+        return parse_parts("--state", options.state, widths)
     observations = {path: width for path, width in widths.items() if path.startswith(OBSERVATIONS)}
     if len(observations) <= 1:
         return [Part(path, range(width), width) for path, width in observations.items()]
@@ -111,11 +122,11 @@ def choose_state(demos: Sequence[Demo], text: str | None, command: Callable[...,
     raise InputError(
         "the demos have several observations, so choose those that make the state with --state\n"
         f"  they have {describe_columns(observations)}\n"
-        f"  for example: {command(state=example)}"
+        f"  for example: {options.command(state=example)}"
     )
 
 
-def choose_action(demos: Sequence[Demo], text: str | None) -> list[Part]:
+def _choose_action(demos: Sequence[Demo], options: ConvertOptions) -> list[Part]:
     """Return the parts of the action, which by default is all of `actions`."""
     spaces = _files_by(demos, lambda recording: recording.environment.action_space)
     if len(spaces) > 1:
@@ -125,16 +136,17 @@ def choose_action(demos: Sequence[Demo], text: str | None) -> list[Part]:
     if ACTIONS not in widths:
         cause = demos[0].damage or f"it has {', '.join(demos[0].arrays)}"
         raise InputError(f"{demos[0]} has no {ACTIONS}, nor has any other demo: {cause}")
-    return parse_parts("--action", ACTIONS if text is None else text, widths)
+    return parse_parts("--action", ACTIONS if options.action is None else options.action, widths)
 
 
-def choose_fps(demos: Sequence[Demo], given: float | None, command: Callable[..., str]) -> float:
-    """Return the rate on which the files and `--fps` agree. `command(fps=N)` returns the user's command with that."""
+def _choose_fps(demos: Sequence[Demo], options: ConvertOptions) -> float:
+    """Return the rate on which the files and `--fps` agree."""
+    given = options.fps
     rates = _files_by(demos, lambda recording: recording.environment.fps)
     if given is None and (silent := [demo.recording for demo in demos if demo.recording.environment.fps is None]):
         raise InputError(
             f"{silent[0].file.location} does not say how many steps it has in a second\n"
-            f"  give that with --fps. robosuite, RoboCasa and LIBERO take 20: {command(fps=20)}"
+            f"  give that with --fps. robosuite, RoboCasa and LIBERO take 20: {options.command(fps=20)}"
         )
     if given is not None:
         if not 0 < given < float("inf"):
@@ -161,7 +173,7 @@ def log_reading(reader: DemoReader) -> None:
     recordings = reader.recordings
     if turned := [recording for recording in recordings if recording.is_upside_down]:
         log.info(f"the pictures are stored upside down, and were turned upright: {_locations(turned)}")
-    if late := [recording for recording in recordings if "problem_info" in recording.attributes]:
+    if late := [recording for recording in recordings if recording.is_from_libero]:
         log.info(f"LIBERO records each observation after its action, and the rows keep that order: {_locations(late)}")
     if not reader.instruction:
         unnamed = dict.fromkeys(demo.recording for demo in reader.demos if not demo.instruction and not demo.damage)

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
@@ -70,6 +71,11 @@ class Recording:
         """Whether the pictures are stored as OpenGL renders them. LIBERO's are, while robomimic turns its own."""
         return self.attributes.get("macros_image_convention") == "opengl"
 
+    @property
+    def is_from_libero(self) -> bool:
+        """Whether LIBERO's script wrote it."""
+        return "problem_info" in self.attributes
+
 
 @dataclass(frozen=True, eq=False)
 class Demo:
@@ -122,6 +128,16 @@ def list_demos(file: Hdf5File) -> list[Demo]:
     if not demos:
         raise InputError(f"{file.location} holds no demos\n  leave this file out")
     return demos
+
+
+def usual_arrays(demos: Sequence[Demo], is_wanted: Callable[[str, Array], bool]) -> dict[str, Array]:
+    """Return each wanted array that any demo has, by path, with no rows and the shape and type that most demos give."""
+    counts: dict[str, Counter[Array]] = defaultdict(Counter)
+    for demo in demos:
+        for path, array in demo.arrays.items():
+            if is_wanted(path, array):
+                counts[path][replace(array, shape=(0, *array.shape[1:]))] += 1
+    return {path: counter.most_common(1)[0][0] for path, counter in counts.items()}
 
 
 def in_number_order(name: str) -> list[Any]:

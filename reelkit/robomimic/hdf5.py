@@ -1,4 +1,4 @@
-"""Opening an HDF5 file and reading its attributes and pictures, with errors that name the file."""
+"""Opening an HDF5 file and reading its attributes and arrays, with errors that name the file."""
 
 import math
 import zlib
@@ -12,10 +12,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from reelkit.episode import Frames
 from reelkit.errors import InputError
 from reelkit.video.clips import LFS_POINTER, refuse_lfs_pointer
-from reelkit.video.images import resize
 
 # h5py raises any of these for damage, depending on which part of the file it hits.
 DAMAGE_ERRORS = OSError, KeyError, RuntimeError, zlib.error
@@ -56,29 +54,6 @@ def plain(attribute: Any) -> Any:
     if isinstance(value, list):
         return [plain(item) for item in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-@dataclass(frozen=True)
-class Hdf5Video:
-    """A `Video` whose frames are the uint8 array `member` of an HDF5 file."""
-
-    file: Hdf5File
-    member: str
-    length: int
-    size: tuple[int, int]  # the height and width at which frames are returned
-    has_channels_first: bool = False  # [T, 3, H, W]
-    is_upside_down: bool = False  # as OpenGL renders
-
-    def __len__(self) -> int:
-        return self.length
-
-    def read(self, numbers: Sequence[int] | None = None) -> Frames:
-        """Return the frames with these numbers, or all frames, upright, as uint8 [T, H, W, 3]."""
-        with self.file.open(self.member) as array:
-            frames = read_rows(array, range(self.length) if numbers is None else numbers)
-        if self.has_channels_first:
-            frames = frames.transpose(0, 2, 3, 1)
-        return resize(frames[:, ::-1] if self.is_upside_down else frames, *self.size)
 
 
 def read_rows(array: Any, numbers: Sequence[int]) -> NDArray[Any]:

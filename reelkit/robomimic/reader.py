@@ -2,64 +2,59 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 
-from reelkit.columns import Part, join, joined_names, unused
-from reelkit.episode import Episode, Frames, Video
+from reelkit.columns import Part, join, short_name, unused
+from reelkit.episode import Episode
 from reelkit.errors import InputError
-from reelkit.lerobot.layout import DatasetSpec
+from reelkit.lerobot.layout import STATE, DatasetSpec, is_depth
 from reelkit.lerobot.reader import Dataset
-from reelkit.robomimic.columns import (
-    OUTCOMES,
-    camera_keys,
-    column_widths,
-    dimension_groups,
-    modality_entries,
-    picture_sizes,
-)
+from reelkit.lerobot.video_reader import VideoLocator
+from reelkit.robomimic.cameras import Cameras
+from reelkit.robomimic.columns import Columns
 from reelkit.robomimic.demos import ACTIONS, Demo, Recording
-from reelkit.robomimic.hdf5 import Hdf5Video
 from reelkit.robomimic.masks import splits_of
 from reelkit.robomimic.scenes import is_in_scene, scene_files, shared_files
-from reelkit.schema import Camera
 from reelkit.serialization import to_json
 from reelkit.storage.memory import MemoryStore
 from reelkit.video.encoding import Encoding
 
-
-@dataclass(frozen=True)
-class MissingVideo:
-    """A `Video` that a demo lacks. Reading it fails, so the demo can be used only without that camera."""
-
-    length: int
-    cause: str
-
-    def __len__(self) -> int:
-        return self.length
-
-    def read(self, numbers: Sequence[int] | None = None) -> Frames:
-        """Raise InputError with the cause."""
-        raise InputError(self.cause)
+# The arrays that have a usual column in LeRobot, with its key and type.
+OUTCOMES = {"rewards": ("next.reward", "float32"), "dones": ("next.done", "bool")}
 
 
-@dataclass(frozen=True, eq=False)
 class DemoReader:
-    """Makes one episode of each demo. The demos must be in the order of their splits."""
+    """Makes one episode of each demo. The demos must be in the order of their splits.
 
-    demos: Sequence[Demo]
-    state: Sequence[Part]
-    action: Sequence[Part]
-    fps: float
-    size: tuple[int, int] | None = None  # the height and width of all cameras, if not their own
-    instruction: str | None = None  # of all demos, if not their own
+    `size` is the height and width of all colour cameras, and `instruction` that of all demos, in place of their own.
+    """
 
-    def dataset(self, location: str) -> tuple[Dataset, dict[int, str]]:
-        """Return the dataset, and why each of its episodes that has no rows could not be read."""
+    def __init__(
+        self,
+        demos: Sequence[Demo],
+        state: Sequence[Part],
+        action: Sequence[Part],
+        fps: float,
+        size: tuple[int, int] | None = None,
+        instruction: str | None = None,
+    ) -> None:
+        self.demos = demos
+        self.state = state
+        self.action = action
+        self.fps = fps
+        self.instruction = instruction
+        self.recordings = list(dict.fromkeys(demo.recording for demo in demos))
+        self._columns = Columns(demos)
+        self._cameras = Cameras(demos, size)
+        self._outcomes = [path for path in OUTCOMES if all(_has_scalars(demo, path) for demo in demos if demo.length)]
+        self._file_names = _file_names(self.recordings)
+
+    def dataset(self, location: str) -> Dataset:
+        """Return the dataset. A demo whose rows cannot be read is there without rows, and in `unreadable`."""
         episodes = []
         unreadable = {}
         for number, demo in enumerate(self.demos):
@@ -67,8 +62,9 @@ class DemoReader:
                 episodes.append(self._episode(demo))
             except InputError as error:
                 unreadable[number] = str(error)
-                episodes.append(self._empty_episode(demo))
-        dataset = Dataset(
+                episodes.append(self._without_rows(demo))
+        store = MemoryStore()
+        return Dataset(
             location=location,
             version="robomimic",
             template=self._template(),
@@ -76,79 +72,39 @@ class DemoReader:
             numbers=list(range(len(episodes))),
             audit=None,
             faults=[],
-            store=MemoryStore(),
+            store=store,
             files={},
             splits=splits_of(self.demos),
+            locator=VideoLocator(store, [], self.fps, faults=[]),
+            other_files=[],
+            other_info={},
+            unreadable=unreadable,
         )
-        return dataset, unreadable
 
     def left_out(self) -> list[str]:
         """Return the arrays, and the slices of arrays, that the dataset does not hold."""
         paths = dict.fromkeys(path for demo in self.demos for path in demo.arrays)
-        kept = {*self._cameras, *self._outcomes}
+        kept = {*self._cameras.keys, *self._outcomes}
         others = [path for path in paths if path not in kept and not is_in_scene(path)]
-        return [name for path in others for name in unused(self._parts, path, self._widths.get(path, 0))]
-
-    @cached_property
-    def recordings(self) -> list[Recording]:
-        """The files that the demos are in."""
-        return list(dict.fromkeys(demo.recording for demo in self.demos))
-
-    @property
-    def _parts(self) -> list[Part]:
-        return [*self.state, *self.action]
-
-    @cached_property
-    def _widths(self) -> dict[str, int]:
-        return column_widths(self.demos)
-
-    @cached_property
-    def _cameras(self) -> dict[str, Camera]:
-        """The cameras, by the path of their pictures."""
-        sizes = picture_sizes(self.demos)
-        return {path: Camera(key, *(self.size or sizes[path])) for path, key in camera_keys(sizes).items()}
-
-    @cached_property
-    def _outcomes(self) -> list[str]:
-        """The arrays of `OUTCOMES` that have one number for each step of every demo."""
-
-        def has(demo: Demo, path: str) -> bool:
-            array = demo.arrays.get(path)
-            return array is not None and array.is_column and array.shape in ((demo.length,), (demo.length, 1))
-
-        return [path for path in OUTCOMES if all(has(demo, path) for demo in self.demos if demo.length)]
-
-    @cached_property
-    def _file_names(self) -> dict[Recording, str]:
-        """Each file's path below the folder that holds them all. No other part of a local path may be published."""
-        paths = {recording: os.path.abspath(recording.file.location) for recording in self.recordings}
-        folder = os.path.commonpath([os.path.dirname(path) for path in paths.values()])
-        return {recording: os.path.relpath(path, folder) for recording, path in paths.items()}
+        parts = [*self.state, *self.action]
+        return [name for path in others for name in unused(parts, path, self._columns.widths.get(path, 0))]
 
     def _template(self) -> DatasetSpec:
-        environments = [recording.environment for recording in self.recordings]
-        robots = sorted({environment.robot for environment in environments if environment.robot})
-        groups = dimension_groups(self._widths, environments[0])
-        names = {path: [name for group in named.values() for name in group] for path, named in groups.items()}
-        cameras = list(self._cameras.values())
-        spec = DatasetSpec.new(
-            fps=self.fps,
-            robot=", ".join(robots) or None,
-            cameras=cameras,
-            state=joined_names(self.state, names),
-            action=joined_names(self.action, names),
-            encoding=Encoding(),
-        )
-        features = dict(spec.features)
+        robots = sorted({robot for recording in self.recordings if (robot := recording.environment.robot)})
+        state_names = self._columns.names(self.state)
+        action_names = self._columns.names(self.action)
+        spec = DatasetSpec.new(self.fps, ", ".join(robots) or None, [], state_names, action_names, Encoding())
+        cameras = self._cameras.features(self.fps)
+        features = cameras | spec.features
+        if not self.state:
+            del features[STATE]
         for path in self._outcomes:
             key, dtype = OUTCOMES[path]
             features[key] = {"dtype": dtype, "shape": [1], "names": None}
-        if not self.state:
-            del features[spec.state_key]
         modality = {
-            "state": modality_entries(self.state, groups),
-            "action": modality_entries(self.action, groups),
-            "video": {camera.name: {"original_key": camera.key} for camera in cameras},
+            "state": self._columns.modality(self.state),
+            "action": self._columns.modality(self.action),
+            "video": {short_name(key): {"original_key": key} for key in cameras if not is_depth(cameras[key])},
             "annotation": {"human.task_description": {"original_key": "task_index"}},
         }
         modality_text = to_json(modality, indent=2).decode()
@@ -167,12 +123,13 @@ class DemoReader:
             task=self._task(demo),
             state=state,
             action=action,
-            videos={camera.key: self._video(demo, path) for path, camera in self._cameras.items()},
+            videos=self._cameras.colour(demo),
             extras=extras,
+            depth=self._cameras.depth(demo),
             side_files=scene_files(demo, self._file_names[demo.recording]),
         )
 
-    def _empty_episode(self, demo: Demo) -> Episode:
+    def _without_rows(self, demo: Demo) -> Episode:
         no_rows = np.zeros((0, 0), np.float32)
         return Episode(self._task(demo), no_rows, no_rows, videos={}, frame_tasks=[self._task(demo)])
 
@@ -181,31 +138,17 @@ class DemoReader:
             raise InputError(f"{demo} is damaged: {demo.damage}")
         if not demo.length:
             raise InputError(f"{demo} has no {ACTIONS}")
-        for part in self._parts:
+        for part in *self.state, *self.action:
             if part.column is None:
                 continue
             array = demo.arrays.get(part.column)
             if array is None or not array.is_column:
                 raise InputError(f"{demo} has no {part.column}")
             if array.shape[0] != demo.length:
-                raise InputError(f"{demo} has {array.shape[0]} rows of {part.column}, and {demo.length} actions")
+                raise InputError(f"{demo} has {array.shape[0]} rows in {part.column}, and {demo.length} actions")
             if not part.fits(array.width):
-                raise InputError(f"{demo} has {part.column} {array.width} wide, and others {self._widths[part.column]}")
-
-    def _video(self, demo: Demo, path: str) -> Video:
-        camera = self._cameras[path]
-        size = camera.height, camera.width
-        if path not in demo.pictures:
-            return MissingVideo(demo.length, f"{demo} has no {path}; --camera {camera.name}= leaves that camera out")
-        array = demo.arrays[path]
-        if array.shape[0] != demo.length:
-            return MissingVideo(demo.length, f"{demo} has {array.shape[0]} frames of {path}, and {demo.length} actions")
-        if array.image_size != size and not self.size:
-            own, usual = ("{}x{}".format(*pixels) for pixels in (array.image_size, size))
-            return MissingVideo(demo.length, f"{demo} has {path} at {own}, unlike others; --size {usual} resizes it")
-        file = demo.recording.file
-        member = f"{demo.member}/{path}"
-        return Hdf5Video(file, member, demo.length, size, array.has_channels_first, demo.recording.is_upside_down)
+                usual = self._columns.widths[part.column]
+                raise InputError(f"{demo} has {part.column} {array.width} wide, where others have {usual}")
 
     def _task(self, demo: Demo) -> str:
         return self.instruction or demo.instruction or stand_in_instruction(demo.recording)
@@ -215,3 +158,16 @@ def stand_in_instruction(recording: Recording) -> str:
     """Return the instruction of a demo that has none: the name of its environment, or else that of its file."""
     from_file = PurePosixPath(recording.file.location).stem.removesuffix("_demo").replace("_", " ")
     return recording.environment.name or from_file
+
+
+def _has_scalars(demo: Demo, path: str) -> bool:
+    """Tell whether a demo has one number for each step in this array."""
+    array = demo.arrays.get(path)
+    return array is not None and array.is_column and (array.shape[0], array.width) == (demo.length, 1)
+
+
+def _file_names(recordings: Sequence[Recording]) -> dict[Recording, str]:
+    """Return each file's path below the folder that holds them all. The rest of a local path is never published."""
+    paths = {recording: os.path.abspath(recording.file.location) for recording in recordings}
+    folder = os.path.commonpath([os.path.dirname(path) for path in paths.values()])
+    return {recording: os.path.relpath(path, folder) for recording, path in paths.items()}
