@@ -130,7 +130,8 @@ def _infer(
         may_be_parked = dim not in in_quaternions and (dimension.rotation or not dimension.is_declared)
         if is_noise[dim] and may_be_parked:
             found[dim] = _parked(dimension, columns[dim])
-    return tuple(found)
+    # "action=delta" says nothing of a gripper or of padding.
+    return tuple(each if each.kind == "continuous" else replace(each, mode=None) for each in found)
 
 
 def _as_declared(dimension: Dimension, declaration: Declaration, column: _Column) -> Dimension:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelkit.episode import Episode, Floats
-from reelkit.rotations import continuous_schema, to_continuous
+from reelkit.rotations import continuous_columns, continuous_schema, to_continuous
 from reelkit.schema import Schema, of_kind
 
 WINDOW_SECONDS = 0.4  # actions are averaged over this, so that jitter in a predicted state does not count as motion
@@ -48,6 +48,9 @@ class ActionStateRegression:
     absolute: NDArray[np.bool_]  # [action]: whether a dimension says where to be, rather than how far to move
     action_state_jacobian: Floats  # [continuous state, action]: how an absolute action shifts with the state
     zero: Floats  # [action]: the mean of an absolute action, and 0 for a delta action
+    action_std: Floats  # [action]: over the episodes of the fit
+    main_action_dims: list[int]  # for each of the dataset's action dimensions, its column here that moves most
+    num_windows: int  # of the fit; with 0, its episodes were too short to tell anything
     well_fit_dims: list[int]  # the continuous dimensions of the action that are predicted with at least MIN_R2
 
     def __init__(self, episodes: Sequence[Episode], schema: Schema) -> None:
@@ -65,6 +68,10 @@ class ActionStateRegression:
 
         by_episode = [self._windows(episode.state, episode.action) for episode in episodes]
         windows = _concatenate(by_episode)
+        self.num_windows = len(windows.action)
+        action = to_continuous(np.concatenate([episode.action for episode in episodes]), schema.action)
+        self.action_std = action.std(axis=0, dtype=np.float64)
+        self.main_action_dims = [dims[self.action_std[dims].argmax()] for dims in continuous_columns(schema.action)]
         pose_error = _cv_error(by_episode, lambda half: half.pose)
         delta_error = _cv_error(by_episode, _Windows.delta_inputs)
         is_declared = [dimension.mode is not None for dimension in continuous.action]
@@ -74,7 +81,7 @@ class ActionStateRegression:
         pose_slopes = _ridge(windows.pose, windows.action)[1:]  # row 0 is the intercept
         absolute_mask = self.absolute.astype(np.float64)
         self.action_state_jacobian = pose_slopes / self._state_std[:, None] * absolute_mask
-        mean_action = windows.action.sum(axis=0) / max(1, len(windows.action))  # short episodes have no window
+        mean_action = windows.action.sum(axis=0) / max(1, self.num_windows)  # short episodes have no window
         self.zero = np.where(self.absolute, mean_action, 0)
         self._absolute_weights = _ridge(windows.absolute_inputs(), windows.action)
         self._delta_weights = _ridge(windows.delta_inputs(), windows.action)

@@ -180,7 +180,7 @@ def _continuous_group(group: Sequence[Dimension]) -> list[Dimension]:
     rotation = _moving_rotation(group)
     if rotation is None:
         return [replace(dimension, rotation=None) for dimension in group]
-    first = group[0]
+    first = next(dimension for dimension in group if dimension.kind != "constant")
     # A cosine or a square does not change sign with a delta, so it does not add up along an episode as deltas do.
     even_mode: Mode | None = "target" if first.mode else None
     if rotation != "quaternion":

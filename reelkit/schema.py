@@ -39,7 +39,7 @@ class Dimension:
 
     @property
     def meaning(self) -> str:
-        """What the dimension is, in words for a table, such as "angle in radians, target (declared)"."""
+        """What the dimension is, in words for a table, such as "angle in radians (declared)"."""
         words: str = self.kind
         if self.rotation == "quaternion":
             words = "quaternion"
@@ -47,9 +47,7 @@ class Dimension:
             words = f"constant, parked at {self.parked_at:.3g}"
         elif self.rotation and self.kind == "continuous":
             words = f"angle in {self.rotation}"
-        if self.is_declared:
-            words += " (declared)"
-        return f"{words}, {self.mode} (declared)" if self.mode else words
+        return f"{words} (declared)" if self.is_declared else words
 
 
 @dataclass(frozen=True)
@@ -104,8 +102,10 @@ class Schema:
             for name, mine, theirs in zip(names_of(others), own, others, strict=True):
                 has_other_kind = (mine.kind, mine.rotation) != (theirs.kind, theirs.rotation)
                 is_certain = theirs.is_declared or (theirs.rotation and not mine.rotation and not mine.is_declared)
-                if (has_other_kind and is_certain) or theirs.mode not in (None, mine.mode):
+                if has_other_kind and is_certain:
                     lines.append(f"{vector} {name}: {theirs.meaning}")
+                elif theirs.mode not in (None, mine.mode):
+                    lines.append(f"{vector} {name}: {theirs.mode} (declared)")
         return lines
 
     def _aspects(self, other: "Schema") -> Iterator[tuple[str, str, str]]:

@@ -9,7 +9,7 @@ from dreamreel.curate.sampling import evenly_spaced, generated_rows
 from reelkit.episode import Episode, Floats
 from reelkit.lerobot.reader import Dataset
 from reelkit.motion import ActionStateRegression
-from reelkit.rotations import continuous_columns, to_continuous
+from reelkit.rotations import to_continuous
 
 JACKKNIFE_BLOCKS = 12
 T_95 = 2.2  # Student's t for a 95% interval from that many blocks
@@ -42,10 +42,7 @@ class Gain(Ratio):
 
 
 def label_gains(episodes: Sequence[Episode], real: Dataset, regression: ActionStateRegression) -> dict[int, Gain]:
-    """Return the gain of each action dimension that moves enough in `episodes` to be judged.
-
-    A rotation has the gain of that column of its continuous form which moves most.
-    """
+    """Return the gain of each action dimension that moves enough in `episodes` to be judged."""
     given, expected = _given_and_expected(episodes, regression)
     if len(given) < JACKKNIFE_BLOCKS:
         return {}
@@ -57,16 +54,14 @@ def label_gains(episodes: Sequence[Episode], real: Dataset, regression: ActionSt
     variances = [to_continuous(episode.action, dimensions)[:, dims].var(axis=0) for episode in real_sample]
     within_episode_stds = np.sqrt(np.mean(variances, axis=0))
     errors = _rms(given - expected) / (within_episode_stds + 1e-12)
-    real_stds = to_continuous(real.action, dimensions).std(axis=0, dtype=np.float64)
 
     gains = {}
-    for dimension, continuous_dims in enumerate(continuous_columns(dimensions)):
-        main_dim = continuous_dims[real_stds[continuous_dims].argmax()]
+    for dimension, main_dim in enumerate(regression.main_action_dims):
         if main_dim not in dims or dimensions[dimension].kind == "constant":
             continue
         column = dims.index(main_dim)
         expected_std = expected[:, column].std()
-        if expected_std <= MIN_MOTION * real_stds[main_dim]:
+        if expected_std <= MIN_MOTION * regression.action_std[main_dim]:
             continue
         # The regression's own error can lean one way through a whole episode, so only more episodes average it out.
         min_margin = float(regression_errors[column] / expected_std / np.sqrt(len(episodes)))
