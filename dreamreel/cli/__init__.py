@@ -1,5 +1,6 @@
 """The commands. Each calls one typed function, and imports it only when it is needed, so that --help is instant."""
 
+import io
 import os
 import signal
 import sys
@@ -100,6 +101,8 @@ def _stopping_on_signals() -> Iterator[None]:
 def main(words: Sequence[str] | None = None) -> None:
     """Run the command in `words`, or else in `sys.argv`, and exit. An expected error is printed with no traceback."""
     keep_compiled_kernels()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a character that the terminal lacks is escaped, as on stderr
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _stopping_on_signals():
             app(words, prog_name="dreamreel")

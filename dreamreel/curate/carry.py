@@ -9,7 +9,7 @@ from reelkit.progress import log
 from reelkit.text import cell
 
 MAX_OTHER_FILES_MB = 100  # together; they are held in memory
-MAX_LISTED_FILES = 12
+MAX_LISTED_NAMES = 30
 README = "README.md"  # it describes the original's format and files
 
 
@@ -39,18 +39,26 @@ def log_left_out(source: Dataset, written: DatasetSpec, renamed: Collection[str]
     _log(f"left out of {source.location}{why}", _lacking(source, written, renamed))
 
 
-def log_not_generated(real: Dataset, written: DatasetSpec) -> None:
-    """Say what the real dataset has and synthetic episodes do not. `written` is their template."""
+def log_not_generated(real: Dataset, written: DatasetSpec, kind: str = "synthetic") -> None:
+    """Say what the real dataset has and episodes of this kind do not. `written` is their template."""
     if real.template.depth:
         log.info(
-            f"depth is neither generated nor given to the IDM, so synthetic episodes have no "
-            f"{', '.join(real.template.depth)}\n  `stitch` and `mix` then leave it out of the real episodes too"
+            f"depth is neither generated nor given to the IDM, so {kind} episodes have no "
+            f"{cell(', '.join(real.template.depth))}\n  a mix with them has none either, not even in its real episodes"
         )
     lacking = _lacking(real, written, renamed=real.template.depth)
     if any(episode.side_files for episode in real.episodes):
-        lacking["scenes"] = [f"{EXTRAS}/episode_*"]
-    lacking["episodes' values"] = sorted({key for episode in real.episodes for key in episode.attributes})
-    _log(f"synthetic episodes do not get these parts of {real.location}", lacking)
+        lacking["files"].append(f"{EXTRAS}/episode_*")
+    lacking["values of each episode"] = sorted({key for episode in real.episodes for key in episode.attributes})
+    _log(f"{kind} episodes do not get these parts of {real.location}", lacking)
+
+
+def log_unpublished(dataset: Dataset, published: Collection[str]) -> None:
+    """Say which side files are not among those that `push` uploads."""
+    files = [key for key in (*dataset.template.files, *dataset.other_files) if key not in published and key != README]
+    if any(episode.side_files for episode in dataset.episodes):
+        files.insert(0, f"{EXTRAS}/episode_*")
+    _log("not uploaded, since they may hold local paths", {"files": files})
 
 
 def _lacking(source: Dataset, written: DatasetSpec, renamed: Collection[str]) -> dict[str, list[str]]:
@@ -60,8 +68,6 @@ def _lacking(source: Dataset, written: DatasetSpec, renamed: Collection[str]) ->
     files = [key for key in (*spec.files, *source.other_files) if key not in written.files]
     if spec.modality and not written.modality:
         files.append(MODALITY)
-    if len(files) > MAX_LISTED_FILES:
-        files[MAX_LISTED_FILES:] = [f"and {len(files) - MAX_LISTED_FILES} more"]
     return {
         "columns": [key for key in spec.extras if key not in kept],
         "cameras": [camera.key for camera in spec.cameras if camera.key not in kept],
@@ -71,7 +77,12 @@ def _lacking(source: Dataset, written: DatasetSpec, renamed: Collection[str]) ->
     }
 
 
+def _listed(names: list[str]) -> str:
+    num_unlisted = len(names) - MAX_LISTED_NAMES
+    return cell(", ".join(names[:MAX_LISTED_NAMES])) + (f", and {num_unlisted} more" if num_unlisted > 0 else "")
+
+
 def _log(headline: str, lacking: dict[str, list[str]]) -> None:
-    lines = [f"\n  {kind}: {cell(', '.join(names))}" for kind, names in lacking.items() if names]
+    lines = [f"\n  {kind}: {_listed(names)}" for kind, names in lacking.items() if names]
     if lines:
         log.info(f"{headline}:{''.join(lines)}")

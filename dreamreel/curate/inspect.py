@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dreamreel.curate.outliers import outlier_faults
 from dreamreel.curate.readable import describe, episodes_in, find_unreadable
 from dreamreel.locations import find_dataset
 from reelkit.episode import Floats
@@ -75,7 +76,7 @@ class Inspection:
         rows = []
         for vector, dimensions in ("state", self.schema.state), ("action", self.schema.action):
             for index, (name, dimension) in enumerate(zip(names_of(dimensions), dimensions, strict=True)):
-                rows.append((vector, f"{index} {name}", dimension.kind, dimension.low, dimension.high))
+                rows.append((vector, f"{index} {name}", dimension.meaning, dimension.low, dimension.high))
         return text_table(("", "dimension", "kind", "lowest", "highest"), rows)
 
     def _problems(self) -> str:
@@ -98,6 +99,7 @@ def inspect(dataset: str | Path) -> Inspection:
     episodes = opened.episodes
     unreadable = find_unreadable(opened, decode=True)  # before the faults are listed, since opening video finds more
     faults = [*opened.faults, *_label_faults(opened), *_bookkeeping_faults(opened), *_stats_faults(opened)]
+    faults += outlier_faults(opened)
     columns = {"state": spec.state_key, "action": spec.action_key}
     synthetic = [episode for episode in episodes if episode.origin.synthetic]
     return Inspection(

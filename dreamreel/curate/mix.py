@@ -8,13 +8,15 @@ from pathlib import Path
 
 from dreamreel.curate import lineage
 from dreamreel.curate.audit import audit_episodes
+from dreamreel.curate.merging import merge
+from dreamreel.curate.readable import require_readable
 from dreamreel.curate.repeats import Arrangement, arrange, linking_repeats, original_number
 from dreamreel.curate.selection import leave_out, require_finite, require_matching_origins
 from dreamreel.curate.verdict import Audit, as_lines
 from dreamreel.locations import find_dataset, open_out
 from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
-from reelkit.lerobot.layout import DatasetSpec
+from reelkit.lerobot.labels import require_clear_columns
 from reelkit.lerobot.reader import Dataset, fingerprint
 from reelkit.lerobot.splits import DISCARDED, TRAIN, held_out
 from reelkit.lerobot.writer import require_free, write_dataset
@@ -65,8 +67,10 @@ def mix(
     for dataset in inputs:
         require_matching_origins(dataset)
     first, second = (_training_part(dataset, inputs) for dataset in inputs)
-    require_finite(first)
-    require_finite(second)
+    for dataset in first, second:
+        require_clear_columns(dataset)
+        require_readable(dataset)
+        require_finite(dataset)
     _require_sources(first, second, inputs)
     audit = audit_episodes(second.episodes, second.schema, first, waive)
     audit = audit.inheriting(second.audit, "the second dataset").inheriting(first.audit, "the first dataset")
@@ -74,7 +78,7 @@ def mix(
     verdict = audit.enforce(f"the mix of {second.location} into {first.location}", force)
     audit.log_unfinished()
 
-    episodes = [*first.episodes, *second.episodes]
+    template, episodes = merge(first, second)
     families = [_family(episode, inputs) for episode in episodes]
     arrangement = arrange(first.episodes, second.episodes, families, share)
     originals = [
@@ -84,7 +88,7 @@ def mix(
     ]
     order = arrangement.order
     mixed = linking_repeats([episodes[position] for position in order], [originals[position] for position in order])
-    write_dataset(store, _shared_template(first, second), track(mixed, "mixing"), audit=verdict)
+    write_dataset(store, template, track(mixed, "mixing"), audit=verdict)
 
     frames = sum(map(len, mixed))
     second_frames = sum(len(episodes[position]) for position in order if position >= len(first.episodes))
@@ -197,15 +201,3 @@ def _evaluation_data(real: Dataset) -> str:
             command = shlex.join(["dreamreel", "convert", real.location, "--split", name, "--out", "NEW"])
             return f"the held-out episodes: {command}"
     return "real episodes that neither this mix nor its run has used"
-
-
-def _shared_template(first: Dataset, second: Dataset) -> DatasetSpec:
-    """Return the first dataset's template, with only the extra columns that both have."""
-    spec = first.template
-    other_spec = second.template
-    alike = [key for key in spec.extras if spec.features[key] == other_spec.features.get(key)]
-    # An annotation column holds numbers of tasks, which mean the same only under the same list.
-    extras = [key for key in alike if not key.startswith("annotation") or spec.tasks == other_spec.tasks]
-    if dropped := sorted({*spec.extras, *other_spec.extras} - set(extras)):
-        log.info(f"left out, since the two datasets do not both have them: {', '.join(dropped)}")
-    return spec.keeping(extras)

@@ -1,5 +1,6 @@
 """Publishing a dataset on the Hugging Face Hub, without ever replacing what someone else put there."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,8 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, er
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
+from dreamreel.curate.carry import log_unpublished
+from dreamreel.curate.readable import require_readable
 from dreamreel.curate.readme import credits, write_readme
 from dreamreel.curate.receipt import RECEIPT, Receipt, real_episode_digests
 from dreamreel.curate.redact import redact
@@ -19,11 +22,11 @@ from reelkit.hashing import digest
 from reelkit.lerobot.labels import require_labels
 from reelkit.lerobot.layout import HEARTBEAT, INFO, PROVENANCE, UNFINISHED, Provenance
 from reelkit.lerobot.metadata import VERSIONS, read_provenance
+from reelkit.lerobot.parquet_images import ParquetImages
 from reelkit.lerobot.reader import Dataset, open_dataset
 from reelkit.migrations import is_unedited_readme_of_format_1
 from reelkit.progress import log, track
 from reelkit.serialization import load_versioned, to_json
-from reelkit.video.clips import Clip
 
 README = "README.md"
 MAX_FILES_PER_COMMIT = 90  # the Hub advises fewer than 100
@@ -46,7 +49,8 @@ def push(
         opened = replace(opened, audit=judge_again(opened.audit, waived, opened.location, force))
     if not force:
         _require_labels(opened)
-    _require_undamaged_video(opened)
+    require_readable(opened)
+    _require_embedded_images(opened)
     if repo_id.count("/") != 1:
         raise InputError(f"{repo_id} is not of the form owner/name")
     try:
@@ -103,18 +107,22 @@ class _Repository:
         self.api.create_tag(self.id, tag=version, revision=self.head, repo_type="dataset")
 
 
-def _require_undamaged_video(dataset: Dataset) -> None:
-    for episode in track(dataset.episodes, "checking video"):
-        for video in episode.videos.values():
-            if isinstance(video, Clip):
-                video.check_packets()
+def _require_embedded_images(dataset: Dataset) -> None:
+    """Refuse images that lie beside the rows. Their paths would lead nowhere on another machine."""
+    for episode in dataset.episodes:
+        for video in (*episode.videos.values(), *episode.depth.values()):
+            if isinstance(video, ParquetImages) and video.has_outside_files():
+                raise InputError(
+                    f"{video.where} holds the paths of its images, which lerobot cannot load from the Hub\n"
+                    f"  push a copy that holds the images: dreamreel convert {shlex.quote(dataset.location)} --out NEW"
+                )
 
 
 def _require_labels(dataset: Dataset) -> None:
     try:
         require_labels(dataset, needs_state=True)
     except InputError as error:
-        raise WorkError(f"{str(error).splitlines()[0]}\n  to push it all the same, add --force") from None
+        raise WorkError(f"{error}\n  or, to push it all the same, add --force") from None
 
 
 def _upload(dataset: Dataset, repository: _Repository) -> None:
@@ -126,6 +134,7 @@ def _upload(dataset: Dataset, repository: _Repository) -> None:
             f"{dataset.location} lacks them or has other video for them\n  nothing was changed: push to a new name"
         )
     files = _public_files(dataset)
+    log_unpublished(dataset, files)
     sizes = {key: len(source) if isinstance(source, bytes) else dataset.files[key] for key, source in files.items()}
     readme = _new_readme(dataset, repository, earlier)
     receipt = Receipt(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from dreamreel.curate.selection import why_not_real
 from reelkit.episode import Episode
 from reelkit.hashing import digest
+from reelkit.lerobot.depth import stored_values
 from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.reader import Dataset, fingerprint
 from reelkit.parallel import prefetch_map
@@ -43,4 +44,7 @@ def _digest(episode: Episode, template: DatasetSpec) -> str:
         packed = pack(episode.videos[camera], template.fps, template.encoding(camera))
         return b"".join(packet.data for packet in packed.packets)
 
-    return digest(fingerprint(episode), {camera: digest(packets(camera)) for camera in sorted(episode.videos)})
+    cameras = {camera: digest(packets(camera)) for camera in episode.videos}
+    for camera, video in episode.depth.items():
+        cameras[camera] = digest([digest(frame.tobytes()) for frame in stored_values(video, range(len(video)))])
+    return digest(fingerprint(episode), dict(sorted(cameras.items())))

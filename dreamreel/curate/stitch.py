@@ -10,12 +10,16 @@ import numpy as np
 from dreamreel.curate import lineage
 from dreamreel.curate.audit import audit_episodes
 from dreamreel.curate.batch import source_of, with_origins
+from dreamreel.curate.carry import log_left_out, log_not_generated
+from dreamreel.curate.instructions import InstructionColumns
 from dreamreel.curate.mix import has_same_shape, require_same_shape
+from dreamreel.curate.readable import require_readable
 from dreamreel.curate.seams import measure_seams, seam_finding
 from dreamreel.curate.selection import require_finite
 from dreamreel.locations import find_dataset, open_out
 from reelkit.episode import Episode
 from reelkit.errors import InputError
+from reelkit.lerobot.declarations import inherit_declarations
 from reelkit.lerobot.splits import renumber_splits
 from reelkit.lerobot.writer import require_free, write_dataset
 from reelkit.progress import log, track
@@ -54,6 +58,7 @@ def stitch(
     real_dataset = find_dataset(real)
     store = open_out(out, synthetic, real_dataset)
     require_free(store)
+    require_readable(synthetic)
     require_finite(synthetic)
     rollouts = dict(zip(synthetic.numbers, with_origins(synthetic, real_dataset, batch), strict=True))
     _require_origins(rollouts, synthetic.location)
@@ -78,9 +83,14 @@ def stitch(
     episodes = [_joined(source_of(rollout, real_dataset), rollout) for rollout in rollouts.values()]
     if changed := sum(_has_new_instruction(*pair) for pair in pairs.values()):
         log.info(f"{changed} rollouts follow a new instruction; the real frames before each keep their own")
-    template = real_dataset.template.keeping(extras=())
+    instructions = InstructionColumns(real_dataset)
+    template = inherit_declarations(instructions.template, synthetic.template)
+    log_not_generated(real_dataset, template, "stitched")
+    log_left_out(synthetic, template)
+    if any(rollout.side_files for rollout, _ in pairs.values()):
+        log.info(f"the side files of the episodes of {synthetic.location} are left out: they describe another start")
     splits = renumber_splits(synthetic.splits, synthetic.numbers)
-    write_dataset(store, template, track(episodes, "stitching"), audit=verdict, splits=splits)
+    write_dataset(store, template, map(instructions.fill, track(episodes, "stitching")), audit=verdict, splits=splits)
 
     real_frames = sum(episode.origin.real_frames for episode in episodes)
     return Stitched(
@@ -116,6 +126,8 @@ def _joined(source: Episode | None, rollout: Episode) -> Episode:
         videos={camera: Joined(video, start, rollout.videos[camera]) for camera, video in source.videos.items()},
         origin=replace(rollout.origin, real_frames=start),
         frame_tasks=tasks if len(set(tasks)) > 1 else None,
+        attributes=rollout.attributes,
+        side_files={} if start else rollout.side_files,
     )
 
 

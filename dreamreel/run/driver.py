@@ -11,7 +11,6 @@ from dreamreel.cluster.preflight import Findings, check_machines, describe_probl
 from dreamreel.config import RunConfig
 from dreamreel.curate.audit import Audit
 from dreamreel.curate.carry import log_not_generated
-from dreamreel.curate.instructions import InstructionColumns
 from dreamreel.run.calibration import (
     calibrated_rules,
     episodes_to_measure,
@@ -50,7 +49,7 @@ SUMMARISED_ENTRIES_PER_SECOND = 5000  # a large run's line is renewed less often
 def plan(config: RunConfig) -> Cost:
     """Check everything that a run needs, and return what it would cost."""
     planned = make_plan(config)
-    _log_not_generated(planned)
+    log_not_generated(planned.dataset, planned.instructions.template)
     with connected() if on_cluster() else nullcontext():
         _, findings = _check_machines(planned)
         gpus, cpus = capacity()
@@ -68,7 +67,7 @@ def run(config: RunConfig, load: LoadModel = load_model) -> Status:
     planned = make_plan(config)
     if summary := _finished_already(planned):
         return summary
-    _log_not_generated(planned)
+    log_not_generated(planned.dataset, planned.instructions.template)
     with connected():
         on_gpus, findings = _check_machines(planned)
         log.info(f"the run lives in {planned.store.location}\n{cost_of(planned)}")
@@ -79,10 +78,6 @@ def run(config: RunConfig, load: LoadModel = load_model) -> Status:
         incidents.begin_with(findings.problems)
         with Pool(incidents, config.deadline, unusable=findings.problems.keys()) as pool:
             return Driver(planned, pool, on_gpus, findings, load).drive()
-
-
-def _log_not_generated(planned: Plan) -> None:
-    log_not_generated(planned.dataset, InstructionColumns(planned.dataset).template)
 
 
 def _check_machines(planned: Plan) -> tuple[bool, Findings]:

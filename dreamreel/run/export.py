@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 
 from dreamreel.curate.audit import Audit, audit_episodes
 from dreamreel.curate.batch import origin_in
-from dreamreel.curate.instructions import InstructionColumns
 from dreamreel.exports import Export, StoredFile, damaged_files, read_export, write_export
 from dreamreel.run.jobs import JoinVideos
 from dreamreel.run.manifest import RunManifest
@@ -76,7 +75,7 @@ def export(
     verdict = audit.enforce("the generated data", plan.config.force, "force=true", 'waive="{}"')
     store = plan.store
     labels = [state.labels for state in states if state.labels]
-    instructions = InstructionColumns(plan.dataset)
+    instructions = plan.instructions
     template = instructions.template
     described = [(episode.task, replace(episode.origin, source=None)) for episode in episodes]
     media = [record.media for record in labels]

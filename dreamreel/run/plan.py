@@ -10,6 +10,7 @@ import numpy as np
 import dreamreel
 from dreamreel.cluster.preflight import Needs
 from dreamreel.config import RunConfig
+from dreamreel.curate.instructions import InstructionColumns
 from dreamreel.curate.selection import select_real
 from dreamreel.curate.verdict import require_checks
 from dreamreel.locations import find_dataset, find_idm, fit_card, open_out
@@ -80,6 +81,10 @@ class Plan:
         return inherited_folder(self.store, self.chunks_id, self.dataset, card, config.sampler, config.context)
 
     @cached_property
+    def instructions(self) -> InstructionColumns:
+        return InstructionColumns(self.dataset)
+
+    @cached_property
     def prompts(self) -> list[str]:
         return distinct_prompts(self.entries)
 
@@ -91,13 +96,13 @@ class Plan:
         idm_id = self.idm.fingerprint() if self.idm else "none"
         encodings = [dataset.template.encoding(camera.key) for camera in dataset.schema.cameras]
         label_code = code_id(LABEL_METRICS), self._gate_code_id(LabelGate)
-        labels = f"labels/{digest(self.chunks_id, idm_id, label_code, dataset.numbers, encodings)}"
+        labels = f"labels/{digest(self.chunks_id, idm_id, label_code, dataset.numbers, encodings, dataset.schema)}"
         measured_by = digest(code_id(CHUNK_METRICS), self._gate_code_id(ChunkGate), dataset.numbers)
         prompt_check = f"{rollouts}/prompts-{digest(self.prompts, guardrail.VERSION)}"
         by_length = sorted(dataset.episodes, key=len)
         assert self.card.steps_per_frame
         return RunManifest(
-            key=manifest_key(config, self.entries, labels, measured_by, dataset.template.fingerprint),
+            key=manifest_key(config, self.entries, labels, measured_by, self.instructions.fingerprint),
             config=config,
             dataset=dataset.location,
             schema=dataset.schema,

@@ -15,7 +15,7 @@ from typing import cast, get_args
 from reelkit.dimension_inference import Declaration, Vector
 from reelkit.episode import Floats
 from reelkit.errors import InputError, choices
-from reelkit.lerobot.layout import ACTION, INFO, STATE, DatasetSpec, Feature, dimension_names
+from reelkit.lerobot.layout import INFO, DatasetSpec, Feature, dimension_names
 from reelkit.rotations import QUATERNION_WIDTH
 from reelkit.schema import Dimension, Kind, Mode, Rotation
 
@@ -114,7 +114,7 @@ def inherit_declarations(spec: DatasetSpec, other: DatasetSpec) -> DatasetSpec:
 
 
 def _keys(spec: DatasetSpec) -> dict[str, str]:
-    return {"state": STATE, "action": ACTION}
+    return {"state": spec.state_key, "action": spec.action_key}
 
 
 def _width(feature: Feature) -> int:

@@ -14,8 +14,7 @@ _VECTORS: tuple[Vector, ...] = "state", "action"
 
 def require_labels(dataset: Dataset, needs_state: bool = False) -> None:
     """Raise InputError if the state or the action is constant or not finite, or if one that is needed is missing."""
-    if question := unclear_columns(dataset):
-        raise InputError(question)
+    require_clear_columns(dataset)
     for name, vector in ("state", dataset.schema.state), ("action", dataset.schema.action):
         if name == "state" and not vector and not needs_state:
             continue
@@ -40,6 +39,12 @@ def require_labels(dataset: Dataset, needs_state: bool = False) -> None:
                 "  an IDM that was trained on that can then label these: "
                 f"dreamreel idm label IDM {shlex.quote(dataset.location)} --real REAL --out NEW"
             )
+
+
+def require_clear_columns(dataset: Dataset) -> None:
+    """Raise InputError if the user has to choose which columns are the state or the action."""
+    if question := unclear_columns(dataset):
+        raise InputError(question)
 
 
 def unclear_columns(dataset: Dataset) -> str | None:

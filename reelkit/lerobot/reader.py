@@ -12,18 +12,20 @@ from typing import Any
 
 import numpy as np
 
+from reelkit.dimension_inference import infer_dimensions
 from reelkit.episode import Episode, Floats
 from reelkit.errors import InputError
 from reelkit.hashing import digest
 from reelkit.lerobot import metadata, modality, side_files
+from reelkit.lerobot.declarations import declared_vector
 from reelkit.lerobot.episode_reader import EpisodeReader
-from reelkit.lerobot.layout import INFO, MODALITY, PROVENANCE, DatasetSpec, Feature, dimension_names
+from reelkit.lerobot.layout import INFO, MODALITY, PROVENANCE, DatasetSpec, Feature
 from reelkit.lerobot.listing import read_listing
 from reelkit.lerobot.metadata import Info
 from reelkit.lerobot.splits import Splits, read_splits
 from reelkit.lerobot.tables import read_bytes
 from reelkit.lerobot.video_reader import VideoLocator
-from reelkit.schema import Dimension, Schema, dimensions
+from reelkit.schema import Schema
 from reelkit.storage.hub import download
 from reelkit.storage.locations import open_store
 from reelkit.storage.store import Store
@@ -75,14 +77,13 @@ class Dataset:
         """The rate, cameras and dimensions. A selection has the schema of the whole dataset."""
         if self.whole:
             return self.whole.schema
-
-        def describe(key: str, values: Floats) -> tuple[Dimension, ...]:
-            return dimensions(values, dimension_names(self.template.features.get(key, {}), values.shape[1]))
-
         spec = self.template
-        state = describe(spec.state_key, self.state)
-        action = describe(spec.action_key, self.action)
-        return Schema(spec.fps, spec.robot, spec.cameras, state, action)
+        state, action = (
+            declared_vector(values, spec.features.get(key, {}), f"{key} in {self.store.where(INFO)}")
+            for key, values in ((spec.state_key, self.state), (spec.action_key, self.action))
+        )
+        lengths = [len(episode) for episode in self.episodes if len(episode)]  # an unreadable one has no rows
+        return Schema(spec.fps, spec.robot, spec.cameras, *infer_dimensions(state, action, lengths))
 
     @cached_property
     def fingerprint(self) -> str:
