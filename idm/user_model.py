@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from idm.postprocess import snap_binary, start_offset
+from idm.postprocess import dataset_labels, snap_binary, start_offset
 from idm.protocol import Labels
 from reelkit.episode import Floats, Views
 from reelkit.errors import InputError
+from reelkit.rotations import continuous_dimensions, to_continuous
 from reelkit.schema import Schema, of_kind
 
 ANCHOR_FADE_SECONDS = 1.0  # the correction of the first state falls linearly to zero over this time
@@ -40,12 +41,16 @@ class UserIdm:
         num_frames = len(views[cameras[0]])
         with self._predict_lock:
             arrays = self._checked(self._predict(views), num_frames)
+        schema = self.schema
+        state = arrays.get("state", np.empty((num_frames, 0)))
         labels = Labels(
-            state=snap_binary(arrays.get("state", np.empty((num_frames, 0))), self.schema.state),
-            action=snap_binary(arrays["action"], self.schema.action),
+            state=to_continuous(snap_binary(state, schema.state), schema.state),
+            action=to_continuous(snap_binary(arrays["action"], schema.action), schema.action),
             uncertainty=arrays.get("uncertainty"),
         )
-        return labels if start_state is None else self._anchored(labels, start_state)
+        if start_state is not None:
+            labels = self._anchored(labels, to_continuous(start_state[None], schema.state)[0])
+        return dataset_labels(labels, schema, start_state)
 
     def _checked(self, prediction: object, num_frames: int) -> dict[str, Floats]:
         if not isinstance(prediction, Mapping) or set(prediction) != set(self._outputs):
@@ -80,13 +85,12 @@ class UserIdm:
         return array
 
     def _anchored(self, labels: Labels, start_state: Floats) -> Labels:
-        """Return the labels with their state shifted to begin at `start_state`. Actions are not changed."""
-        dimensions = self.schema.state
+        """Return the labels with their state shifted to begin at `start_state`. Both are in the continuous form."""
+        dimensions = continuous_dimensions(self.schema.state)
         offset = start_offset(labels.state, start_state, dimensions)
         seconds = np.arange(len(labels.state)) / self.schema.fps
         remaining = np.maximum(1 - seconds / ANCHOR_FADE_SECONDS, 0)
         state = labels.state + remaining[:, None] * offset
-        state[0] = start_state
 
         continuous = of_kind(dimensions, "continuous")
         if not continuous:

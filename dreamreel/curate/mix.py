@@ -1,21 +1,24 @@
 """One training set from two, at a chosen ratio. lerobot samples rows evenly, so the ratio has to be in the data."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from dreamreel.curate import lineage
 from dreamreel.curate.audit import audit_episodes
+from dreamreel.curate.merging import merge
+from dreamreel.curate.readable import require_readable
 from dreamreel.curate.repeats import Arrangement, arrange, linking_repeats, original_number
 from dreamreel.curate.selection import leave_out, require_finite, require_matching_origins
 from dreamreel.curate.verdict import Audit, as_lines
 from dreamreel.locations import find_dataset, open_out
 from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
-from reelkit.lerobot.layout import DatasetSpec
+from reelkit.lerobot.labels import require_clear_columns
 from reelkit.lerobot.reader import Dataset, fingerprint
-from reelkit.lerobot.splits import TRAIN, held_out
+from reelkit.lerobot.splits import DISCARDED, TRAIN, held_out
 from reelkit.lerobot.writer import require_free, write_dataset
 from reelkit.progress import log, track
 from reelkit.schema import Schema
@@ -64,8 +67,10 @@ def mix(
     for dataset in inputs:
         require_matching_origins(dataset)
     first, second = (_training_part(dataset, inputs) for dataset in inputs)
-    require_finite(first)
-    require_finite(second)
+    for dataset in first, second:
+        require_clear_columns(dataset)
+        require_readable(dataset)
+        require_finite(dataset)
     _require_sources(first, second, inputs)
     audit = audit_episodes(second.episodes, second.schema, first, waive)
     audit = audit.inheriting(second.audit, "the second dataset").inheriting(first.audit, "the first dataset")
@@ -73,7 +78,7 @@ def mix(
     verdict = audit.enforce(f"the mix of {second.location} into {first.location}", force)
     audit.log_unfinished()
 
-    episodes = [*first.episodes, *second.episodes]
+    template, episodes = merge(first, second)
     families = [_family(episode, inputs) for episode in episodes]
     arrangement = arrange(first.episodes, second.episodes, families, share)
     originals = [
@@ -83,7 +88,7 @@ def mix(
     ]
     order = arrangement.order
     mixed = linking_repeats([episodes[position] for position in order], [originals[position] for position in order])
-    write_dataset(store, _shared_template(first, second), track(mixed, "mixing"), audit=verdict)
+    write_dataset(store, template, track(mixed, "mixing"), audit=verdict)
 
     frames = sum(map(len, mixed))
     second_frames = sum(len(episodes[position]) for position in order if position >= len(first.episodes))
@@ -111,12 +116,10 @@ def require_same_shape(dataset: Dataset, real: Dataset, audit: Audit) -> None:
     if has_same_shape(dataset, real):
         return
     findings = as_lines(finding for finding in audit.findings if finding.verdict in ("FAIL", "waived"))
-    remedy = "both need the same cameras, under the same names and at the same sizes"
-    if set(dataset.schema.cameras) == set(real.schema.cameras):
-        remedy = (
-            "give it the real data's rate, state and action: "
-            f"dreamreel idm label IDM {dataset.location} --real {real.location} --out NEW"
-        )
+    remedy = (
+        "give it the real data's cameras, rate, state and action (add --batch FILE if it has a batch file): "
+        f"dreamreel idm label IDM {shlex.quote(dataset.location)} --real {shlex.quote(real.location)} --out NEW"
+    )
     raise WorkError(
         f"{dataset.location} failed the audit, and cannot share a dataset with {real.location} even by force:"
         f"{findings}\n  {remedy}"
@@ -194,18 +197,7 @@ def _eval_split(arrangement: Arrangement, episodes: Sequence[Episode], inputs: S
 
 def _evaluation_data(real: Dataset) -> str:
     for name, members in real.splits.items():
-        if name != TRAIN and members:
-            return f"the held-out episodes: dreamreel convert {real.location} --split {name} --out NEW"
+        if name not in (TRAIN, DISCARDED) and members:
+            command = shlex.join(["dreamreel", "convert", real.location, "--split", name, "--out", "NEW"])
+            return f"the held-out episodes: {command}"
     return "real episodes that neither this mix nor its run has used"
-
-
-def _shared_template(first: Dataset, second: Dataset) -> DatasetSpec:
-    """Return the first dataset's template, with only the extra columns that both have."""
-    spec = first.template
-    other_spec = second.template
-    alike = [key for key in spec.extras if spec.features[key] == other_spec.features.get(key)]
-    # An annotation column holds numbers of tasks, which mean the same only under the same list.
-    extras = [key for key in alike if not key.startswith("annotation") or spec.tasks == other_spec.tasks]
-    if dropped := sorted({*spec.extras, *other_spec.extras} - set(extras)):
-        log.info(f"left out, since the two datasets do not both have them: {', '.join(dropped)}")
-    return spec.keeping(extras)
