@@ -219,9 +219,13 @@ class FinetuneConfig(CommonConfig):
         "`miniature` trains a small model from random weights. A Predict2 or Predict2.5 "
         "[card](generation.md#models) trains a LoRA for that model.",
     )
-    steps: TrainingSteps = setting(3000, "Training steps of the transformer.")
+    steps: TrainingSteps = setting(
+        3000,
+        "Training steps of the transformer. A higher number [goes on](finetuning.md#training-for-longer) "
+        "from the checkpoint.",
+    )
     codec_steps: TrainingSteps | None = setting(
-        None, "Training steps of a miniature's autoencoder. By default, equal to `steps`."
+        None, "Training steps of a miniature's autoencoder. By default, equal to the first command's `steps`."
     )
     batch: int | None = setting(
         None,
@@ -235,7 +239,9 @@ class FinetuneConfig(CommonConfig):
         "cameras in a row at their own size.",
     )
     rank: int = setting(16, "The LoRA's rank, which is also its alpha.", ge=1, le=1024)
-    rate: float = setting(1e-4, "The LoRA's learning rate.", ge=1e-9, le=1)
+    rate: float | None = setting(
+        None, "The peak learning rate. By default, 0.0001 for a LoRA and 0.003 for a miniature.", ge=1e-9, le=1
+    )
     seed: TrainingSeed = setting(0, "Seeds the training.")
     workers: TrainingWorkers = setting(
         1,

@@ -21,6 +21,7 @@ from gen.files import Files
 from gen.load import load_autoencoder, machine_checks
 from gen.sources import fingerprint, pinned
 from gen.tuning import tuning_base
+from idm import card as idm_card
 from idm.card import idm_fingerprint
 from idm.split import split_episodes
 from reelkit.episode import Episode, Views
@@ -49,7 +50,7 @@ DINO_SIZE = 224
 
 
 def train_idm(config: IdmConfig) -> "Scores":
-    """Train, calibrate, and score on held-out episodes. The same call resumes."""
+    """Train, calibrate, and score on held-out episodes. The same call resumes, and more `steps` go on."""
     dataset, out = _inputs(config)
     split_episodes(dataset, config.seed)  # data that cannot be split is refused before anything starts
     card = fit_card(config.model, dataset) if config.model else None
@@ -58,13 +59,14 @@ def train_idm(config: IdmConfig) -> "Scores":
     if config.backbone != "small":
         checks.append(partial(_require_backbone, config.backbone))
 
-    from dreamreel.scoring import SCORES
+    from dreamreel.scoring import PLOTS, SCORES
 
+    results = SCORES, idm_card.CARD, idm_card.WEIGHTS, PLOTS, LOSSES
     with _cluster(config):
         on_gpus = use_gpus(config.device, needs_gpu=False)
         findings = check_machines(Needs(on_gpus, checks), out)
         pinned_card = card and pinned(card)
-        claim(out, config, dataset, card, SCORES, model=pinned_card and fingerprint(pinned_card), size=size)
+        claim(out, config, dataset, card, results, model=pinned_card and fingerprint(pinned_card), size=size)
         if _read_scores(out) is None:
             located = replace(config, dataset=dataset.location, out=out.location)
             train = partial(_train_idm, located, dict(dataset.left_out), pinned_card, size)
@@ -146,7 +148,10 @@ def reconstruct_through(card: Card, dataset: Dataset, device: str) -> "Reconstru
 
 
 def finetune(config: FinetuneConfig) -> str:
-    """Train a world model, and return its folder, which `model=` takes. The same call resumes."""
+    """Train a world model, and return its folder, which `model=` takes.
+
+    The same call resumes, and more `steps` go on from the checkpoint.
+    """
     dataset, out = _inputs(config)
     family, base = tuning_base(config.base, find_card, dataset.schema, tight_tiles=config.tiles == "tight")
     with _cluster(config):
@@ -155,27 +160,37 @@ def finetune(config: FinetuneConfig) -> str:
         memory_bytes = partial(family.tuning_memory_bytes, base, "cuda" if on_gpus else "cpu", config.batch)
         findings = check_machines(Needs(on_gpus, checks, memory_bytes), out)
         card = base and pinned(base)
-        claim(out, config, dataset, base, CARD, base=card and fingerprint(card))
+        results = CARD, *family.tuned_keys, LOSSES
+        lr = config.rate or family.default_lr
+        claimed = claim(out, config, dataset, base, results, base=card and fingerprint(card), rate=lr)
         if not out.exists(CARD):
+            settings = TuningSettings(
+                steps=config.steps,
+                autoencoder_steps=claimed["codec_steps"],
+                batch=config.batch,
+                lora_rank=config.rank,
+                lr=lr,
+                seed=config.seed,
+                holds_out=claimed["holds_out"],
+            )
             located = replace(config, dataset=dataset.location, out=out.location)
-            train = partial(_finetune, located, dict(dataset.left_out), family, card)
+            train = partial(_finetune, located, dict(dataset.left_out), family, card, settings)
             launch(train, config.workers, on_gpus, findings, out)
     return out.location
 
 
-def _finetune(config: FinetuneConfig, left_out: Reasons, family: Family, base: Card | None, device_name: str) -> None:
+def _finetune(
+    config: FinetuneConfig,
+    left_out: Reasons,
+    family: Family,
+    base: Card | None,
+    settings: TuningSettings,
+    device_name: str,
+) -> None:
     from dreamreel.report.plots import loss_curves
     from reelkit.training.distributed import rank
 
     dataset, out, device = _begin(config, left_out, device_name)
-    settings = TuningSettings(
-        steps=config.steps,
-        autoencoder_steps=config.codec_steps,
-        batch=config.batch,
-        lora_rank=config.rank,
-        lr=config.rate,
-        seed=config.seed,
-    )
     with enough_memory("this training", LESS_MEMORY):
         losses = family.tune(base, dataset.episodes, dataset.schema, out, settings, device)
     if rank() == 0:

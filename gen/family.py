@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gen.card import Card
 from gen.files import Files
-from gen.sources import tuned_files
+from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, tuned_files
 from gen.world_model import Reconstruct, WorldModel
 from reelkit.episode import Episode
 from reelkit.errors import InputError
@@ -27,11 +27,12 @@ class TuningSettings:
     """The settings of `dreamreel finetune`. Each family uses those that apply to it."""
 
     steps: int
-    autoencoder_steps: int | None  # None is as many as `steps`
+    autoencoder_steps: int
     batch: int | None  # clips in a step; None is the family's default
     lora_rank: int
-    lr: float
+    lr: float  # the peak learning rate
     seed: int
+    holds_out: bool  # False goes on with a miniature that has been trained on every episode
 
 
 class Family(ABC):
@@ -51,6 +52,9 @@ class Family(ABC):
 
     trains_from_scratch = False  # whether `finetune` takes this family's name as its base
     tunes_cards = False  # whether `finetune` takes a card of this family as its base
+    default_lr = 1e-4  # the peak learning rate of `finetune`
+    # The keys that `tune` writes beside the card.
+    tuned_keys: tuple[str, ...] = (f"adapter/{ADAPTER_WEIGHTS}", f"adapter/{ADAPTER_CONFIG}")
 
     # Checking
 

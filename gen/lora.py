@@ -144,19 +144,24 @@ def tune_pipeline(
         clip = held_out_clips[index]
         return loss_on([clip], [prompts[clip.episode]])
 
+    held_out_losses: list[float] = []
+
     @torch.no_grad()
-    def mean_held_out_loss() -> float:
+    def score() -> dict[str, float]:
         torch.manual_seed(settings.seed)
         indices = np.linspace(0, len(held_out_clips) - 1, HELD_OUT_CLIPS).astype(int)
-        return float(np.mean([held_out_loss(index).item() for index in indices]))
+        held_out_losses.append(float(np.mean([held_out_loss(index).item() for index in indices])))
+        return {"loss": held_out_losses[-1]}
 
     if device.type == "cuda":
         warm_up_rng = np.random.default_rng(settings.seed)
         compile_for_training(network, lambda: training_loss(0, warm_up_rng), lambda: held_out_loss(0))
-    before = mean_held_out_loss()
+    score()
     stage = Stage("lora", settings.steps, settings.lr, settings.seed, network.transformer, settings.lr)
-    losses = fit(network.transformer, training_loss, stage, out)
-    after = mean_held_out_loss()
+    losses = fit(network.transformer, training_loss, stage, out, score)
+    if len(held_out_losses) == 1:  # another process, or an earlier call, scored the last step
+        score()
+    before, *_, after = held_out_losses
 
     if rank() == 0:
         log.info(f"held-out loss: {before:.4f} before, {after:.4f} after")

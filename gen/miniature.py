@@ -1,10 +1,12 @@
 """A Cosmos small enough for a CPU: the same transformer class, with its own autoencoder and table of prompts."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from diffusers import CosmosTransformer3DModel
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gen.card import CARD, Card
@@ -14,11 +16,11 @@ from gen.diffusion.solvers import EdmSolver, fast_solver
 from gen.diffusion.tile_autoencoder import FRAMES_PER_CODE, TILE_SIDE, TileAutoencoder, pack_codes
 from gen.diffusion.transformer import Network
 from gen.families.miniature import FAMILY, MINIATURE_WEIGHTS
-from gen.family import Losses
+from gen.family import Losses, TuningSettings
 from gen.tiling import arrange
-from reelkit.episode import Episode
+from reelkit.episode import Episode, Frames
 from reelkit.parallel import prefetch_map
-from reelkit.progress import track
+from reelkit.progress import log, track
 from reelkit.schema import Schema
 from reelkit.storage.locations import open_store
 from reelkit.storage.store import Store
@@ -34,11 +36,20 @@ PROMPT_WIDTH = 32
 NO_PROMPT = 0  # the row of the table of prompts; the card's prompts follow it
 
 AUTOENCODER_STAGE = "codec"  # as in the setting `codec_steps`; it names stored checkpoints, and seeds each step
-AUTOENCODER_LR = 4e-3
+AUTOENCODER_LR = 4e-3  # at the default `rate`, and in proportion to any other
 AUTOENCODER_BATCH = 32  # frames
-TRANSFORMER_LR = 3e-3
+TRANSFORMER_STAGE = "transformer"
+DEFAULT_BATCH = 192  # clips
 TRANSFORMER_LOSS = FlowMatchingLoss(p_mean=0.6, p_std=1.5, min_time=0.3)
 FIRST_FRAME_RATIO = 0.15  # share of training clips that start at frame 0, as rollouts often do
+
+MIN_EPISODES_TO_HOLD_OUT = 10  # with fewer, each episode is worth more as training data
+EPISODES_PER_HELD_OUT = 50
+MAX_HELD_OUT = 16  # episodes
+SCORED_FRAMES = 64
+SCORED_CLIPS = 256
+PIXEL_RANGE = 2  # from -1 to 1
+MIN_EXPLAINED_VARIANCE = 0.5  # an autoencoder that explains less is too little trained to be of use
 
 
 class Miniature(nn.Module):
@@ -97,19 +108,11 @@ def load_miniature(card: Card, sampler: str, device: torch.device) -> LatentMode
 
 
 def train_miniature(
-    episodes: Sequence[Episode],
-    schema: Schema,
-    out: Store,
-    *,
-    autoencoder_steps: int,
-    steps: int,
-    batch: int,
-    seed: int,
-    device: torch.device,
+    episodes: Sequence[Episode], schema: Schema, out: Store, *, settings: TuningSettings, device: torch.device
 ) -> Losses:
     """Train a miniature from frames and tasks alone, and write its weights and card to `out`.
 
-    The autoencoder takes `autoencoder_steps` steps. Then the transformer takes `steps` steps of `batch` clips.
+    The autoencoder is trained first, and then the transformer over its latents.
     """
     card = Card(
         family=FAMILY.name,
@@ -124,13 +127,20 @@ def train_miniature(
         prompts=tuple(sorted({episode.task for episode in episodes})),
         schema=schema,
     )
-    torch.manual_seed(seed)
+    torch.manual_seed(settings.seed)
     miniature = Miniature(card).to(device)
+    training, held_out = split_held_out(episodes) if settings.holds_out else (episodes, ())
+    if not held_out:
+        log.info("every episode is trained on, so there are no held-out scores")
 
-    stage = Stage(AUTOENCODER_STAGE, autoencoder_steps, AUTOENCODER_LR, seed)
-    autoencoder_losses = _train_autoencoder(miniature.autoencoder, card, episodes, stage, out)
-    stage = Stage("transformer", steps, TRANSFORMER_LR, seed)
-    transformer_losses = train_transformer(miniature, card, episodes, stage, batch, out)
+    autoencoder_lr = AUTOENCODER_LR * (settings.lr / FAMILY.default_lr)
+    stage = Stage(
+        AUTOENCODER_STAGE, settings.autoencoder_steps, autoencoder_lr, settings.seed, feeds=(TRANSFORMER_STAGE,)
+    )
+    autoencoder_losses = _train_autoencoder(miniature.autoencoder, card, training, stage, out, held_out)
+    stage = Stage(TRANSFORMER_STAGE, settings.steps, settings.lr, settings.seed)
+    batch = settings.batch or DEFAULT_BATCH
+    transformer_losses = train_transformer(miniature, card, training, stage, batch, out, held_out)
 
     if rank() == 0:
         out.write(MINIATURE_WEIGHTS, to_safetensors(miniature))
@@ -138,11 +148,31 @@ def train_miniature(
     return {"autoencoder": autoencoder_losses, "transformer": transformer_losses}
 
 
+def split_held_out(episodes: Sequence[Episode]) -> tuple[Sequence[Episode], Sequence[Episode]]:
+    """Return the episodes for training, and a few others from all over the dataset.
+
+    The first episode of each task is always trained on, since a miniature knows no other prompts.
+    """
+    first_of_task = {episode.task: episode for episode in reversed(episodes)}
+    spare = [episode for episode in episodes if episode is not first_of_task[episode.task]]
+    if len(episodes) < MIN_EPISODES_TO_HOLD_OUT or not spare:
+        return episodes, ()
+    count = min(math.ceil(len(episodes) / EPISODES_PER_HELD_OUT), MAX_HELD_OUT, len(spare))
+    held_out = [spare[index] for index in np.linspace(len(spare) - 1, 0, count).astype(int)]
+    return [episode for episode in episodes if episode not in held_out], held_out
+
+
 def _train_autoencoder(
-    autoencoder: TileAutoencoder, card: Card, episodes: Sequence[Episode], stage: Stage, out: Store
+    autoencoder: TileAutoencoder,
+    card: Card,
+    episodes: Sequence[Episode],
+    stage: Stage,
+    out: Store,
+    held_out: Sequence[Episode],
 ) -> list[float]:
     device = next(autoencoder.parameters()).device
     frame_sampler = FrameSampler(episodes, card.tiling.join, stage.steps, AUTOENCODER_BATCH, stage.seed + rank())
+    scored_pixels = to_pixels(_spread_frames(card, held_out or episodes), device)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
         frames = frame_sampler.buffer(step).images
@@ -150,11 +180,43 @@ def _train_autoencoder(
         with mixed_precision(device):
             return autoencoder.loss(to_pixels(frames[chosen], device))
 
-    return fit(autoencoder, loss, stage, out)
+    @torch.no_grad()
+    def score() -> dict[str, float]:
+        decoded = autoencoder.decode_frames(autoencoder.encode_frames(scored_pixels))
+        squared_error = (decoded - scored_pixels).square().mean()
+        psnr = 10 * torch.log10(PIXEL_RANGE**2 / squared_error)
+        # A picture that never changes explains none of the variance between frames.
+        explained = 1 - squared_error / scored_pixels.var(dim=0, correction=0).mean()
+        return {"psnr": psnr.item(), "explained_variance": explained.item()}
+
+    losses = fit(autoencoder, loss, stage, out, score if held_out else None)
+    explained = score()["explained_variance"]
+    if rank() == 0 and explained < MIN_EXPLAINED_VARIANCE:
+        log.warning(
+            f"after {stage.steps} steps the autoencoder keeps {max(explained, 0):.0%} of what differs between frames, "
+            "so this model's video will hardly move\n  run the same command with a higher `codec_steps`"
+        )
+    return losses
+
+
+def _spread_frames(card: Card, episodes: Sequence[Episode]) -> Frames:
+    """Return up to SCORED_FRAMES tiled frames, from the start to the end of some of these episodes."""
+    chosen = episodes[:: math.ceil(len(episodes) / MAX_HELD_OUT)]
+    frames = []
+    for episode in chosen:
+        numbers = np.unique(np.linspace(0, len(episode) - 1, SCORED_FRAMES // len(chosen)).astype(int))
+        frames.append(card.tiling.join(episode.views(numbers.tolist())))
+    return np.concatenate(frames)
 
 
 def train_transformer(
-    miniature: Miniature, card: Card, episodes: Sequence[Episode], stage: Stage, batch: int, out: Store
+    miniature: Miniature,
+    card: Card,
+    episodes: Sequence[Episode],
+    stage: Stage,
+    batch: int,
+    out: Store,
+    held_out: Sequence[Episode] = (),
 ) -> list[float]:
     """Train the transformer and the table of prompts over the trained autoencoder. Return each step's loss."""
     device = miniature.transformer.device
@@ -165,23 +227,32 @@ def train_transformer(
         batches = (frames[start : start + AUTOENCODER_BATCH] for start in range(0, len(frames), AUTOENCODER_BATCH))
         return torch.cat([miniature.autoencoder.encode_frames(to_pixels(part, device)) for part in batches])
 
-    codes = torch.cat(list(track(prefetch_map(encode, episodes), "encoding", len(episodes))))
-    lengths = np.array([len(episode) for episode in episodes])
+    encoded = [*episodes, *held_out]
+    codes = torch.cat(list(track(prefetch_map(encode, encoded), "encoding", len(encoded))))
+    lengths = np.array([len(episode) for episode in encoded])
     offsets = np.cumsum(lengths) - lengths  # of each episode in `codes`
-    prompt_rows = np.array([1 + (card.prompts or ()).index(episode.task) for episode in episodes])
+    prompt_rows = np.array([1 + (card.prompts or ()).index(episode.task) for episode in encoded])
     network = Network(miniature.transformer, predicts_x0=True)
 
-    def loss(step: int, rng: np.random.Generator) -> Tensor:
-        chosen = rng.integers(len(episodes), size=batch)
+    def loss_on(chosen: NDArray[np.int64], rng: np.random.Generator) -> Tensor:
+        """Return the loss on one random clip from each of these episodes, which are numbered as in `encoded`."""
         random_starts = rng.integers(lengths[chosen])
-        starts = np.where(rng.random(batch) > FIRST_FRAME_RATIO, random_starts, 0)
+        starts = np.where(rng.random(len(chosen)) > FIRST_FRAME_RATIO, random_starts, 0)
         frames = starts[:, None] + np.arange(0, CHUNK_FRAMES, FRAMES_PER_CODE)
         # Past an episode's end its last frame is held, so the model learns to stop when the task is over.
         frames = np.minimum(frames, lengths[chosen, None] - 1)
         latents = pack_codes(codes[torch.from_numpy(offsets[chosen, None] + frames)])
 
-        rows = np.where(rng.random(batch) > PROMPT_DROPOUT, prompt_rows[chosen], NO_PROMPT)
+        rows = np.where(rng.random(len(chosen)) > PROMPT_DROPOUT, prompt_rows[chosen], NO_PROMPT)
         with mixed_precision(device):
             return TRANSFORMER_LOSS(network, latents, miniature.embed_prompts(torch.from_numpy(rows).to(device)))
 
-    return fit(nn.ModuleList([miniature.transformer, miniature.prompts]), loss, stage, out)
+    def loss(step: int, rng: np.random.Generator) -> Tensor:
+        return loss_on(rng.integers(len(episodes), size=batch), rng)
+
+    def score() -> dict[str, float]:
+        chosen = len(episodes) + np.arange(SCORED_CLIPS) % len(held_out)
+        return {"loss": loss_on(chosen, np.random.default_rng(stage.seed)).item()}
+
+    trained = nn.ModuleList([miniature.transformer, miniature.prompts])
+    return fit(trained, loss, stage, out, score if held_out else None)

@@ -1,6 +1,7 @@
 """What the two training commands learn from, and what may go on in their `out`."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,16 +9,21 @@ import numpy as np
 import pytest
 
 from dreamreel.config import FinetuneConfig, IdmConfig
+from dreamreel.locations import find_card
 from dreamreel.scoring import evaluate_idm
 from dreamreel.training import finetune, train_idm
+from gen.sources import fingerprint
+from idm.card import idm_fingerprint
 from idm.split import split_episodes
 from reelkit.episode import Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
+from reelkit.storage.folder import Folder
 from reelkit.training import loop as training
 from reelkit.video.encoding import Encoding
 from tests.factories import CAMERAS, dataset, episode, template, with_splits, write
 from tests.support.decoded import Decoded
+from tests.support.events import read_curves
 from tests.support.mishaps import truncate, zero_middle
 
 COMMANDS = ("idm", "train", "idm_heldout"), ("finetune", "finetune")
@@ -104,6 +110,81 @@ def test_an_unfinished_tuning_may_go_on_with_a_lower_rate_and_nothing_else(confi
         finetune(replace(tuning, rate=0.01, seed=1))
 
 
+@pytest.fixture
+def tuning(config, monkeypatch):
+    monkeypatch.setattr("gen.miniature.AUTOENCODER_BATCH", 4)  # for speed
+    monkeypatch.setattr(training, "BATCH_NORM_BATCHES", 2)
+    return FinetuneConfig(dataset=config.dataset, out=config.out, steps=2, batch=2, device="cpu")
+
+
+@pytest.fixture
+def steps_taken(monkeypatch):
+    """The peak learning rate of each optimiser step since the list was last cleared."""
+    rates, step = [], training._Optimisers.step
+
+    def noting(optimisers, lr_factor):
+        rates.append(optimisers.peak_lrs[0][0])
+        step(optimisers, lr_factor)
+
+    monkeypatch.setattr(training._Optimisers, "step", noting)
+    return rates
+
+
+def model_id(folder):
+    return fingerprint(find_card(folder))
+
+
+def test_a_finished_miniature_goes_on_under_a_new_id_and_the_earlier_one_is_kept(tuning, steps_taken):
+    first = model_id(finetune(tuning))
+    assert steps_taken == [4e-3, 4e-3, 3e-3, 3e-3]
+
+    steps_taken.clear()
+    longer = replace(tuning, steps=5, rate=6e-3)
+    second = model_id(finetune(longer))
+    assert steps_taken == [6e-3] * 3, "the autoencoder stays as it was"
+    assert model_id(finetune(longer)) == second != first and len(steps_taken) == 3
+    for other in replace(longer, steps=4), replace(longer, rate=1e-3), replace(longer, steps=6, batch=3):
+        with pytest.raises(InputError, match="another training run"):
+            finetune(other)
+
+    steps_taken.clear()
+    third = model_id(finetune(replace(longer, codec_steps=3)))
+    assert steps_taken == [8e-3] + [6e-3] * 5, "the transformer starts again over the new latents"
+    assert [model_id(f"{tuning.out}/earlier/{number}") for number in (1, 2)] == [first, second] and third != second
+    assert list(read_curves(Folder(tuning.out), "transformer")["loss"]) == [1, 2, 3, 4, 5]
+
+
+def test_added_steps_that_were_never_taken_can_be_given_up(tuning, monkeypatch):
+    first = model_id(finetune(tuning))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(training._Optimisers, "step", lambda *_: 1 / 0)
+        finetune(replace(tuning, steps=2000))
+    assert not Path(tuning.out, "model.yaml").exists(), "the earlier model must not pass for the longer one"
+    assert model_id(finetune(tuning)) == first
+
+
+def test_a_miniature_of_format_2_keeps_its_rate_its_episodes_and_its_autoencoder(tuning, steps_taken, monkeypatch):
+    finetune(tuning)
+    path = Path(tuning.out, "training.json")
+    stored = json.loads(path.read_text()) | {"format": 2, "rate": 1e-4, "codec_steps": None}
+    del stored["holds_out"]
+    path.write_text(json.dumps(stored))
+    monkeypatch.setattr("gen.miniature.split_held_out", lambda _: pytest.fail("it has trained on every episode"))
+
+    steps_taken.clear()
+    finetune(tuning)
+    finetune(replace(tuning, steps=3))
+    assert steps_taken == [3e-3]
+
+
+def test_a_finished_idm_goes_on_under_a_new_id_and_the_earlier_one_is_kept(config, capsys):
+    scores = train_idm(config)
+    first = idm_fingerprint(Folder(config.out))
+    assert train_idm(replace(config, steps=8)) != scores
+    assert "goes on from step 4 to step 8" in capsys.readouterr().err
+    assert idm_fingerprint(Folder(config.out)) != first == idm_fingerprint(Folder(f"{config.out}/earlier/1"))
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_odd_sizes_and_single_frames_are_refused_before_training(tmp_path, cli, command):
     like = template(encoding=Encoding(pix_fmt="yuv444p"), side=63)
@@ -113,3 +194,15 @@ def test_odd_sizes_and_single_frames_are_refused_before_training(tmp_path, cli, 
     for data, cause in (odd, "needs even sizes"), (still, "one frame each"):
         code, _, message = cli(*command, f"dataset={data}", f"out={tmp_path / 'out'}", "steps=1")
         assert code == 2 and cause in message and not (tmp_path / "out").exists()
+
+
+def test_a_lora_of_the_release_f1aaa2e_goes_on_past_its_end_and_then_again(tmp_path, monkeypatch, steps_taken):
+    shutil.unpack_archive(Path(__file__).parent / "stored/release-f1aaa2e.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    half = FinetuneConfig(dataset="real", base="base", out="half-lora", steps=7, rate=5e-3, rank=4, device="cpu")
+    first = model_id(finetune(half))
+    second = model_id(finetune(replace(half, steps=9)))
+    assert len(steps_taken) == 9 - 3, "the archive holds three of six steps"
+    assert second != first == model_id("half-lora/earlier/1")
+    curves = read_curves(Folder("half-lora"), "lora")
+    assert list(curves["loss"]) == list(range(1, 10)) and list(curves["held_out/loss"]) == [7, 9]

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 MINIATURE_WEIGHTS = "model.safetensors"
 SECONDS_PER_CHUNK = 0.1  # on a CPU
-DEFAULT_BATCH = 192  # clips
 
 
 class MiniatureFamily(Family):
@@ -26,6 +25,8 @@ class MiniatureFamily(Family):
     temporal_compression = 4
     side_multiple = 16
     trains_from_scratch = True
+    default_lr = 3e-3
+    tuned_keys = (MINIATURE_WEIGHTS,)
 
     def check_sampler(self, sampler: str) -> None:
         if sampler == "stock":
@@ -64,16 +65,7 @@ class MiniatureFamily(Family):
     ) -> Losses:
         from gen.miniature import train_miniature
 
-        return train_miniature(
-            episodes,
-            schema,
-            out,
-            autoencoder_steps=settings.autoencoder_steps or settings.steps,
-            steps=settings.steps,
-            batch=settings.batch or DEFAULT_BATCH,
-            seed=settings.seed,
-            device=device,
-        )
+        return train_miniature(episodes, schema, out, settings=settings, device=device)
 
 
 FAMILY = MiniatureFamily()
