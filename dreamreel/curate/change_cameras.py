@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from reelkit.lerobot.modality import original_key
 
 from reelkit.columns import find_key, short_name
 from reelkit.episode import Episode, Frames, Video
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import DatasetSpec, Feature, camera_feature
+from reelkit.lerobot.modality import original_key
 from reelkit.lerobot.reader import Dataset
 from reelkit.progress import log
 from reelkit.robomimic.cameras import CAMERA_PREFIX, camera_name
@@ -130,7 +130,8 @@ def resize_cameras(dataset: Dataset, size: tuple[int, int] | None) -> Dataset:
     template = replace(old, features=old.features | {key: _resized_feature(old, Camera(key, *size)) for key in keys})
 
     def resized(episode: Episode) -> Episode:
-        return replace(episode, videos={**episode.videos} | {key: Resized(episode.videos[key], *size) for key in keys})
+        videos = {key: Resized(video, *size) if key in keys else video for key, video in episode.videos.items()}
+        return replace(episode, videos=videos)
 
     return replace(dataset, template=template, episodes=list(map(resized, dataset.episodes)))
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
-from reelkit.lerobot.modality import original_key, true_part
 
 from reelkit.columns import Part, join, joined_names, numbered_names, parse_parts, short_name, sources, spans_of, unused
 from reelkit.dimension_inference import Declaration
@@ -15,6 +14,7 @@ from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.declarations import read_declarations, with_declarations
 from reelkit.lerobot.layout import ACTION, BOOKKEEPING, STATE, DatasetSpec, Feature, dimension_names
+from reelkit.lerobot.modality import original_key, true_part
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.tables import to_numpy
 from reelkit.progress import log
@@ -57,21 +57,28 @@ def change_columns(dataset: Dataset, choice: Choice) -> Dataset:
         modality=old.modality and _changed_modality(old, choice),
     )
 
-    def changed(number: int, episode: Episode) -> Episode:
-        def read(column: str) -> NDArray[Any]:
-            try:
-                return to_numpy(episode.extras[column])
-            except ValueError as error:
-                raise InputError(f"{column} in episode {number} of {dataset.location} has gaps: {error}") from None
-
-        vectors: dict[str, Any] = {
-            vector: join(parts, read, len(episode), features[KEYS[vector]]["dtype"]) for vector, parts in choice.items()
-        }
-        return replace(episode, **vectors)
-
+    episodes = dict(dataset.numbered)
+    unreadable = dict(dataset.unreadable)
+    for number in episodes.keys() - unreadable.keys():
+        try:
+            episodes[number] = _changed_episode(episodes[number], choice, features)
+        except InputError as error:
+            unreadable[number] = str(error)
     _log_overwritten(old, choice)
-    episodes = [changed(number, episode) for number, episode in dataset.numbered.items()]
-    return replace(dataset, template=template, episodes=episodes)
+    return replace(dataset, template=template, episodes=list(episodes.values()), unreadable=unreadable)
+
+
+def _changed_episode(episode: Episode, choice: Choice, features: Mapping[str, Feature]) -> Episode:
+    def read(column: str) -> NDArray[Any]:
+        try:
+            return to_numpy(episode.extras[column])
+        except ValueError:
+            raise InputError(f"some rows of {column} are empty or of another length") from None
+
+    vectors: dict[str, Any] = {
+        vector: join(parts, read, len(episode), features[KEYS[vector]]["dtype"]) for vector, parts in choice.items()
+    }
+    return replace(episode, **vectors)
 
 
 def _widths(template: DatasetSpec) -> dict[str, int]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from dreamreel.curate import carry
 from dreamreel.curate.change_cameras import choose_cameras, parse_size, rename_cameras, resize_cameras
 from dreamreel.curate.change_columns import change_columns, choose_columns, moved_columns
-from dreamreel.curate.convert_checks import require_finite, require_readable
+from dreamreel.curate.convert_checks import require_undamaged, require_usable
 from dreamreel.curate.convert_options import DEFAULT_FORMAT, ConvertOptions
 from dreamreel.curate.drop_list import dropped
 from dreamreel.curate.hdf5 import hdf5_files, log_reading, open_demos
@@ -100,9 +100,7 @@ def _convert_hdf5(files: Mapping[str, Sequence[str]], options: ConvertOptions) -
     new_keys = choose_cameras(whole.template, options.cameras)
 
     chosen = _select(whole, options, subsets_of(reader.demos))
-    copy = rename_cameras(chosen, new_keys)
-    require_readable(copy, options)
-    copy = resize_cameras(copy, parse_size(options.size))
+    copy = resize_cameras(rename_cameras(chosen, new_keys), parse_size(options.size))
     _write(store, copy, options)
 
     log_reading(reader)
@@ -130,9 +128,8 @@ def _convert_lerobot(options: ConvertOptions) -> str:
     size = parse_size(options.size)
 
     chosen = _select(whole, options, subsets={})
-    copy = rename_cameras(chosen, new_keys)
-    require_readable(copy, options)
-    copy = change_columns(resize_cameras(copy, size), choice)
+    copy = resize_cameras(rename_cameras(chosen, new_keys), size)
+    copy = change_columns(copy, choice)
     if not (new_keys or size or choice):  # files that we do not know may describe the columns and cameras
         copy = replace(copy, template=carry.copied_template(chosen))
     if choice:
@@ -164,8 +161,8 @@ def _without_stale_audit(dataset: Dataset) -> Dataset:
 
 
 def _write(store: Store, chosen: Dataset, options: ConvertOptions) -> None:
-    require_finite(chosen, options)
     template = declarations.declare(chosen.template, options.declare)
+    require_usable(chosen, options)
     originals = [original_number(number, episode) for number, episode in chosen.numbered.items()]
     copies = linking_repeats(chosen.episodes, originals)
     splits = renumber_splits(chosen.splits, chosen.numbers)
@@ -173,7 +170,7 @@ def _write(store: Store, chosen: Dataset, options: ConvertOptions) -> None:
         write_dataset(store, template, track(copies, "converting"), options.format, chosen.audit, splits)
     except InputError:
         if store.exists(UNFINISHED):  # an episode is to blame, and there may be more like it
-            require_readable(chosen, options, decode=True)
+            require_undamaged(chosen, options)
         raise
 
     reserved = held_out(splits, range(len(copies)))

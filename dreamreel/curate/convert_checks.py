@@ -1,53 +1,61 @@
 """Refusing the episodes that `convert` cannot copy, all at once, with the command that copies the others."""
 
-from collections.abc import Collection
-from typing import NoReturn
+from collections import defaultdict
 
 import numpy as np
 
 from dreamreel.curate.convert_options import ConvertOptions
 from dreamreel.curate.readable import MAX_LISTED_CAUSES, Unreadable, describe, episodes_in, find_unreadable
+from dreamreel.curate.repeats import original_number
 from dreamreel.curate.selection import format_numbers
 from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset
+from reelkit.progress import log
 from reelkit.robomimic.cameras import MissingVideo
 
+NOT_FINITE = "there is NaN or infinity in the state or action"
 
-def require_readable(dataset: Dataset, options: ConvertOptions, decode: bool = False) -> None:
-    """Raise InputError if any episodes cannot be read. With `decode`, every frame and side file is tried."""
-    unreadable: Unreadable = find_unreadable(dataset, decode)
-    for number, episode in dataset.numbered.items():
-        for cause in _side_file_errors(episode) if decode else _missing_videos(episode):
-            unreadable.setdefault(cause, []).append(number)
-    if not unreadable:
+
+def require_usable(dataset: Dataset, options: ConvertOptions) -> None:
+    """Raise InputError if any episodes cannot be copied. Frames are decoded only once some fault has been found."""
+    if unusable := _find_unusable(dataset, decode=False):
+        log.info(f"{describe(unusable)[0]}\n  reading all other episodes, to name each one that cannot be converted")
+        require_undamaged(dataset, options)
+
+
+def require_undamaged(dataset: Dataset, options: ConvertOptions) -> None:
+    """Read every frame and side file, and raise InputError if any episodes cannot be copied."""
+    unusable = _find_unusable(dataset, decode=True)
+    if not unusable:
         return
-    numbers = episodes_in(unreadable)
-    causes = describe(unreadable)
+    originals = {number: original_number(number, episode) for number, episode in dataset.numbered.items()}
+    spoiled = {originals[number] for number in episodes_in(unusable)}
+    kept = [number for number, original in originals.items() if original not in spoiled]
+    refused = format_numbers(originals.keys() - kept, max_ranges=None)
+
+    causes = describe(unusable)
     if len(causes) > MAX_LISTED_CAUSES:
         causes[MAX_LISTED_CAUSES:] = [f"and {len(causes) - MAX_LISTED_CAUSES} more causes"]
-    problem = "\n  ".join(["cannot be read", *causes])
-    _refuse(dataset, numbers, problem, options, if_all="no other episode is left to convert")
+    if kept:
+        command = options.command(episodes=format_numbers(kept, max_ranges=None))
+        remedy = f"list them in a file for --drop, or keep only the others: {command}"
+    elif NOT_FINITE in unusable:
+        remedy = "no other episode is left; --state and --action can leave out dimensions"
+    else:
+        remedy = "no other episode is left"
+    headline = f"episodes {refused} of {dataset.location} cannot be converted"
+    raise InputError("\n  ".join([headline, *causes, remedy])) from None
 
 
-def require_finite(dataset: Dataset, options: ConvertOptions) -> None:
-    """Raise InputError if any episodes have NaN or infinity, which no dataset is written with."""
-    if spoiled := [number for number, episode in dataset.numbered.items() if not _is_finite(episode)]:
-        problem = "have NaN or infinity in their state or action"
-        _refuse(dataset, spoiled, problem, options, if_all="choose other dimensions with --state and --action")
-
-
-def _refuse(dataset: Dataset, numbers: Collection[int], problem: str, options: ConvertOptions, if_all: str) -> NoReturn:
-    """Raise InputError about these episodes. `if_all` is its last line if there are no others."""
-    kept = [number for number, episode in dataset.numbered.items() if number not in numbers and _is_finite(episode)]
-    command = options.command(episodes=format_numbers(kept, max_ranges=None))
-    remedy = f"list them in a file for --drop, or keep only the others: {command}" if kept else if_all
-    listed = format_numbers(numbers, max_ranges=None)
-    raise InputError(f"episodes {listed} of {dataset.location} {problem}\n  {remedy}") from None
-
-
-def _is_finite(episode: Episode) -> bool:
-    return bool(np.isfinite(episode.state).all() and np.isfinite(episode.action).all())
+def _find_unusable(dataset: Dataset, decode: bool) -> Unreadable:
+    unusable = defaultdict(list, find_unreadable(dataset, decode))
+    for number, episode in dataset.numbered.items():
+        if not (np.isfinite(episode.state).all() and np.isfinite(episode.action).all()):
+            unusable[NOT_FINITE].append(number)
+        for cause in _side_file_errors(episode) if decode else _missing_videos(episode):
+            unusable[cause].append(number)
+    return dict(unusable)
 
 
 def _missing_videos(episode: Episode) -> list[str]:

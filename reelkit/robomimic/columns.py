@@ -12,7 +12,7 @@ def column_widths(demos: Sequence[Demo]) -> dict[str, int]:
 
 
 class Columns:
-    """The columns of a set of demos. Each has named groups of named dimensions, and is one group if nothing is known."""
+    """The columns of a set of demos. Each has named groups of named dimensions: one, if nothing is known of it."""
 
     def __init__(self, demos: Sequence[Demo]) -> None:
         self.widths = column_widths(demos)
