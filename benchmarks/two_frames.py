@@ -11,7 +11,7 @@ from benchmarks import CACHE
 from dreamreel import sandbox
 from idm.frame_stage import LEARNING_RATE
 from idm.losses import SMOOTH_L1_BETA
-from idm.networks import FrameEncoder
+from idm.frame_encoder import FrameEncoder
 from idm.split import split_episodes
 from reelkit.lerobot.reader import open_dataset
 from reelkit.storage.folder import Folder

@@ -182,7 +182,7 @@ class IdmConfig(CommonConfig):
     model: Location | None = setting(
         None,
         "The world model whose video the IDM will label. Whole episodes then pass through that model's autoencoder, "
-        "chunk by chunk, and are a third of the training data. They are made once, shared by the workers, and kept "
+        "chunk by chunk, and are half of the training data. They are made once, shared by the workers, and kept "
         "until training ends.",
     )
     backbone: Location = setting(
@@ -198,9 +198,14 @@ class IdmConfig(CommonConfig):
         le=1024,
     )
     steps: TrainingSteps = setting(
-        4000, "Training steps of the frame encoder. The temporal network takes half as many."
+        4000,
+        "Training steps of the motion network. The frame encoder takes half as many. A higher number "
+        "[goes on](finetuning.md#training-for-longer) from the checkpoint.",
     )
-    batch: int = setting(64, "The batch size of the frame encoder.", ge=2, le=10**5)
+    batch: int = setting(
+        64, "Frames in a step of the frame encoder. The motion network takes 2.5 times as many.", ge=2, le=10**5
+    )
+    rate: float = setting(3e-3, "The peak learning rate. A pretrained backbone gets a hundredth of it.", ge=1e-9, le=1)
     seed: TrainingSeed = setting(0, "Seeds the training, and decides which episodes calibrate and score the IDM.")
     workers: TrainingWorkers = setting(
         1,

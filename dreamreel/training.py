@@ -119,7 +119,7 @@ def _train_idm(config: IdmConfig, left_out: Reasons, model: Card | None, size: i
     dataset, out, device = _begin(config, left_out, device_name)
     split = split_episodes(dataset, config.seed)
     train_config = TrainConfig(
-        backbone=config.backbone, size=size, steps=config.steps, batch=config.batch, seed=config.seed
+        backbone=config.backbone, size=size, steps=config.steps, batch=config.batch, seed=config.seed, lr=config.rate
     )
     with enough_memory("this training", LESS_MEMORY):
         reconstruct = reconstruct_through(model, dataset, device_name) if model else None

@@ -1,74 +1,85 @@
-"""Training augmentations that make real video look generated: softer, tinted, noisier, shifted, or at another speed."""
+"""Training augmentations: moved cameras, another light, and the softness and noise of generated video."""
 
 import torch
+from einops import rearrange
 from torch import Tensor
 from torch.nn import functional
 
+from idm import flow
+
+# How far a camera is moved at most, at a strength of 1.
 MAX_SHIFT = 0.1  # of the image's side
 MAX_ZOOM = 0.15  # of the image's size
 MAX_ROTATION_RAD = 0.2
+FLOW_MOVE_STRENGTH = 0.3
 
 # Pixel values run from -1 to 1.
 TINT_RANGE = 0.16  # in pixel values: the width of the range, around 0, of the offset of each colour channel
-MIN_CONTRAST = 0.9  # a factor on pixel values
-CONTRAST_RANGE = 0.2  # the factor is at most MIN_CONTRAST + CONTRAST_RANGE
+COLOUR_GAIN_RANGE = 0.3  # the width of the range, around 1, of the factor on each colour channel
 MAX_NOISE_STD = 0.06  # in pixel values
+DEGRADED_ONE_IN = 3  # frames of a batch
 
 
-def random_affine(pairs: Tensor, strength: float) -> Tensor:
-    """Shift, zoom and rotate each view of [2N, views, H, W, 3], in the same way in frames n and N + n.
+def augment_pairs(pairs: Tensor) -> Tensor:
+    """Change frames [2N, views, H, W, 3], from -1 to 1. Frames n and N + n get the same cameras and light.
 
-    `strength`, from 0 to 1, scales the largest shift, zoom and rotation.
+    Each pair gets its own strength, from 0 to 1, so that some stay nearly as they are.
     """
-    images = _channels_first(pairs)
-    uniform = torch.rand(4, len(images) // 2, device=pairs.device).repeat(1, 2)
-    shift_x, shift_y, zoom, rotation = strength * (2 * uniform - 1)
+    num_images = pairs.shape[0] * pairs.shape[1]
+    strength = torch.rand(len(pairs) // 2, device=pairs.device).repeat_interleave(pairs.shape[1])
+    images = rearrange(pairs, "n view h w c -> (n view) c h w")
+    images = _move(images, _random_moves(strength).repeat(2, 1, 1))
+    gain, tint = _random_light(num_images // 2, pairs.device).repeat(1, 2, 1)[..., None, None]
+    changed = rearrange(tint.addcmul(images, gain), "(n view) c h w -> n view h w c", n=len(pairs)).contiguous()
+    changed[::DEGRADED_ONE_IN] = _degrade(changed[::DEGRADED_ONE_IN])
+    return changed
+
+
+def augment_flow(grids: Tensor, speed: Tensor) -> Tensor:
+    """Change clips [B, T, views, channels, side, side], from -1 to 1. Each gets its own cameras and light.
+
+    Its motion is multiplied by its `speed`, [B], which may be negative.
+    """
+    clips, frames, views = grids.shape[:3]
+    strength = grids.new_full((clips * views,), FLOW_MOVE_STRENGTH)
+    images = _move(rearrange(grids, "b t view c h w -> (b view) (t c) h w"), _random_moves(strength))
+    grids = rearrange(images, "(b view) (t c) h w -> b t view c h w", b=clips, t=frames)
+
+    speed = speed.view(clips, 1, 1, 1, 1, 1)
+    grids[:, :, :, flow.MOTION] *= speed.abs().sqrt()
+    grids[:, :, :, flow.FLOW] *= speed.sign()
+    gain, tint = _random_light(clips * views, grids.device).view(2, clips, 1, views, 3, 1, 1)
+    grids[:, :, :, flow.COLOUR] = tint.addcmul(grids[:, :, :, flow.COLOUR], gain)
+    return grids
+
+
+def _random_moves(strength: Tensor) -> Tensor:
+    """Return a random shift, zoom and rotation for each strength, [N], as affine matrices [N, 2, 3]."""
+    shift_x, shift_y, zoom, rotation = strength * (2 * torch.rand(4, len(strength), device=strength.device) - 1)
     scale = 1 + MAX_ZOOM * zoom
     angle = MAX_ROTATION_RAD * rotation
     cos = scale * angle.cos()
     sin = scale * angle.sin()
     grid_shift = 2 * MAX_SHIFT  # the sampling grid runs from -1 to 1
-    matrices = torch.stack([cos, sin, grid_shift * shift_x, -sin, cos, grid_shift * shift_y], dim=1).view(-1, 2, 3)
+    return torch.stack([cos, sin, grid_shift * shift_x, -sin, cos, grid_shift * shift_y], dim=1).view(-1, 2, 3)
+
+
+def _move(images: Tensor, matrices: Tensor) -> Tensor:
     grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
-    moved = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-    return _channels_last(moved).contiguous().view_as(pairs)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def photometric_jitter(pixels: Tensor, same_for_all_frames: bool = False) -> Tensor:
-    """Return [N, views, H, W, 3], from -1 to 1, with a random blur, tint, contrast and noise in each view."""
-    num_draws = 1 if same_for_all_frames else len(pixels)
-
-    def uniform(channels: int = 1) -> Tensor:
-        return torch.rand(num_draws, pixels.shape[1], 1, 1, channels, device=pixels.device)
-
-    images = _channels_first(pixels)
-    half_size = functional.avg_pool2d(images, 2)
-    blurred = _channels_last(functional.interpolate(half_size, images.shape[2:], mode="bilinear")).view_as(pixels)
-    blur_share = uniform().square()  # squared, so that most frames change little
-    pixels = pixels.lerp(blurred, blur_share)
-
-    tint = TINT_RANGE * (uniform(channels=3) - 0.5)
-    contrast = MIN_CONTRAST + CONTRAST_RANGE * uniform()
-    pixels = tint.addcmul(pixels, contrast)
-
-    noise = torch.randn(pixels.shape[1:], device=pixels.device)
-    noise_std = MAX_NOISE_STD * uniform().square()
-    return pixels.addcmul_(noise, noise_std)
+def _random_light(count: int, device: torch.device) -> Tensor:
+    """Return so many factors and offsets for red, green and blue, as [2, count, 3]."""
+    gain, tint = torch.rand(2, count, 3, device=device) - 0.5
+    return torch.stack([1 + COLOUR_GAIN_RANGE * gain, TINT_RANGE * tint])
 
 
-def resample(values: Tensor, rows: Tensor) -> Tensor:
-    """Interpolate `values` [N, D] linearly at the fractional row numbers `rows` [B, T], and return [B, T, D]."""
-    below = rows.floor().long()
-    above = (below + 1).clamp(max=len(values) - 1)
-    fraction = (rows - below)[..., None].to(values.dtype)
-    return values[below].lerp(values[above], fraction)
-
-
-def _channels_first(pixels: Tensor) -> Tensor:
-    """[N, views, H, W, 3] becomes [N * views, 3, H, W]."""
-    return pixels.flatten(0, 1).permute(0, 3, 1, 2)
-
-
-def _channels_last(images: Tensor) -> Tensor:
-    """[N, 3, H, W] becomes [N, H, W, 3]."""
-    return images.permute(0, 2, 3, 1)
+def _degrade(pixels: Tensor) -> Tensor:
+    """Return [N, views, H, W, 3] with a random blur and noise in each view."""
+    # Squared, so that most frames change little.
+    blur_share, noise_share = torch.rand(2, *pixels.shape[:2], 1, 1, 1, device=pixels.device).square()
+    images = rearrange(pixels, "n view h w c -> (n view) c h w")
+    blurred = functional.interpolate(functional.avg_pool2d(images, 2), images.shape[2:], mode="bilinear")
+    pixels = pixels.lerp(rearrange(blurred, "(n view) c h w -> n view h w c", n=len(pixels)), blur_share)
+    return pixels.addcmul_(torch.randn(pixels.shape[1:], device=pixels.device), MAX_NOISE_STD * noise_share)

@@ -13,6 +13,7 @@ from reelkit.storage.store import Store
 
 CARD = "idm.json"  # written last
 WEIGHTS = "idm.safetensors"
+APPEARANCE_ONLY_FORMAT = 1  # such an IDM has other networks: see `idm.appearance_only`
 METHOD = 2  # raise it when the same weights come to give other labels, so that a run never mixes old and new
 
 
@@ -20,7 +21,7 @@ METHOD = 2  # raise it when the same weights come to give other labels, so that 
 class IdmCard:
     """The names and the order of these fields are those of `idm.json`, and go into the IDM's fingerprint."""
 
-    format: int = 1
+    format: int = 2
     schema: Schema
     size: int  # pixels; each view is stretched to this square
     backbone: dict[str, Any] | None  # a pretrained backbone's configuration; None for the small net

@@ -1,16 +1,15 @@
 """The first stage of training: the frame encoder, on random pairs of frames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from idm.augment import photometric_jitter, random_affine
-from idm.losses import frame_loss
+from idm.augment import augment_pairs
+from idm.losses import frame_loss, regression_loss
 from idm.model import Idm
-from idm.variants import variant_in_turn
 from reelkit.episode import Episode
 from reelkit.storage.store import Store
 from reelkit.training.distributed import rank
@@ -19,28 +18,14 @@ from reelkit.training.loop import Stage, fit
 from reelkit.training.weights import mixed_precision
 
 STAGE_NAME = "frames"  # names the checkpoint, and goes into the seed of each step
-LEARNING_RATE = 3e-3
-BACKBONE_LEARNING_RATE = 3e-5  # for a pretrained backbone
-
-# A few episodes can be told apart by where things stand in the image, and the network would memorise them.
-AUGMENT_BELOW_EPISODES = 100  # with fewer episodes than this, images are also shifted, zoomed and rotated
-JITTER_EVERY_FRAMES = 3  # one frame in this many of a batch gets photometric jitter
+HELD_OUT_FRAMES = 128
 
 
 def train_frame_encoder(
-    idm: Idm,
-    episodes: Sequence[Episode],
-    reconstructed: Mapping[int, Episode],
-    out: Store,
-    *,
-    steps: int,
-    batch: int,
-    seed: int,
+    idm: Idm, episodes: Sequence[Episode], held_out: Sequence[Episode], stage: Stage, batch: int, out: Store
 ) -> list[float]:
     """Train `idm.frame_encoder` in place on `batch` frames a step, and return each step's loss."""
-    augment_strength = max(0.0, 1 - len(episodes) / AUGMENT_BELOW_EPISODES) ** 2
-    episodes = _mix_in_reconstructed(episodes, reconstructed)
-    sampler = FrameSampler(episodes, idm.images, steps, batch, seed + rank())
+    sampler = FrameSampler(episodes, idm.images, stage.steps, batch, stage.seed + rank())
     targets = torch.cat([idm.targets(episode) for episode in episodes])
     deltas = targets[:, idm.delta_dims].double()
     sum_of_earlier_deltas = deltas.cumsum(dim=0) - deltas
@@ -50,31 +35,22 @@ def train_frame_encoder(
         buffer = sampler.buffer(step)
         chosen = _sample_pairs(buffer.rows, sampler.starts, batch // 2, rng)
         rows = torch.from_numpy(buffer.rows[chosen])
-        pixels = idm.pixels(buffer.images[chosen])
-        if augment_strength:
-            pixels = random_affine(pixels, augment_strength)
-        pixels[::JITTER_EVERY_FRAMES] = photometric_jitter(pixels[::JITTER_EVERY_FRAMES])
+        pixels = augment_pairs(idm.pixels(buffer.images[chosen]))
         with mixed_precision(pixels.device):
             frame_predictions = idm.frame_encoder(pixels)
         return frame_loss(idm, frame_predictions, targets[rows], true_positions[rows])
 
-    stage = Stage(STAGE_NAME, steps, LEARNING_RATE, seed, idm.frame_encoder.pretrained, BACKBONE_LEARNING_RATE)
-    return fit(idm.frame_encoder, loss, stage, out)
+    held_out_sampler = FrameSampler(held_out, idm.images, steps=1, batch=HELD_OUT_FRAMES, seed=stage.seed)
+    held_out_targets = torch.cat([idm.targets(episode) for episode in held_out])
 
+    def score() -> dict[str, float]:
+        buffer = held_out_sampler.buffer(0)
+        frame_predictions = [idm.frame_encoder(pixels) for pixels in idm.pixels(buffer.images).split(batch)]
+        values, _, _ = idm.split_frame_predictions(torch.cat(frame_predictions))
+        losses = regression_loss(values, held_out_targets[torch.from_numpy(buffer.rows)], idm.binary_dims)
+        return {"loss": losses[:, idm.absolute_dims + idm.binary_dims].mean().item()}
 
-def _mix_in_reconstructed(episodes: Sequence[Episode], reconstructed: Mapping[int, Episode]) -> Sequence[Episode]:
-    """Return the episodes to train on. If any are reconstructed, those are a third of them."""
-    if not reconstructed:
-        return episodes
-    mixed = []
-    for number, episode in enumerate(episodes):
-        if len(episodes) < AUGMENT_BELOW_EPISODES:
-            mixed += [episode, episode, reconstructed[number]]
-        elif variant_in_turn(number) == "reconstructed":
-            mixed.append(reconstructed[number])
-        else:
-            mixed.append(episode)
-    return mixed
+    return fit(idm.frame_encoder, loss, stage, out, score)
 
 
 def _sample_pairs(

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from idm.fused import FusedIdm
 from idm.model import Idm
 
 SMOOTH_L1_BETA = 0.03  # standard deviations; smaller errors are squared, and larger ones count as they are
@@ -12,9 +13,10 @@ BINARY_LOGIT_SCALE = 3  # logits for each unit of the network's output
 # Each weight is relative to the error of one continuous dimension.
 BINARY_WEIGHT = 0.5
 SINGLE_FRAME_DELTA_WEIGHT = 0.2  # low, because a single frame says little about a delta action
-DRIFT_WEIGHT = 0.3  # of the summed error of a delta action since the start of a clip
+DRIFT_WEIGHT = 1.0  # of the mean error of a step over a clip
 UNCERTAINTY_WEIGHT = 0.02
 
+MIN_EXPECTED_ERROR = 0.01  # of a step; without it, the expected error of a joint at rest would fall without end
 NLL_OFFSET = 4  # nats; it has no gradient, and keeps the loss above 0 for a logarithmic plot
 
 
@@ -39,18 +41,13 @@ def frame_loss(idm: Idm, frame_predictions: Tensor, targets: Tensor, true_positi
     return label_loss + uncertainty_loss.mean()
 
 
-def clip_loss(idm: Idm, values: Tensor, log_error: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
-    """Return the temporal network's loss on B clips of T frames.
-
-    `values` and `targets` are [B, T, varying], `log_error` is [B, T], and `mask` [B, T, 1] is 0 past a video's end.
-    """
-    value_loss = regression_loss(values, targets, idm.binary_dims) * mask
-    # A robot that replays delta actions is off by the sum of their errors.
-    delta_errors = (values - targets)[..., idm.delta_dims] * mask
-    drift = delta_errors.cumsum(dim=1).abs() * mask
-    uncertainty_loss = UNCERTAINTY_WEIGHT * laplace_nll(log_error, value_loss.mean(dim=2)) * mask[..., 0]
-    label_loss = (value_loss.sum() + DRIFT_WEIGHT * drift.sum()) / (mask.sum() * len(idm.varying_dims))
-    return label_loss + uncertainty_loss.mean()
+def motion_loss(idm: FusedIdm, values: Tensor, log_errors: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Return the motion network's loss on B clips of T frames. Each argument is [B, T, varying]."""
+    value_loss = regression_loss(values, targets, idm.binary_dims)
+    uncertainty_loss = UNCERTAINTY_WEIGHT * laplace_nll(log_errors, value_loss + MIN_EXPECTED_ERROR)
+    # Steps are summed, by fusion and by a robot that replays them, so a lasting error is worse than one that cancels.
+    drift = ((values - targets) * weights)[..., idm.state_dims + idm.delta_dims].sum(dim=1).abs()
+    return (((value_loss + uncertainty_loss) * weights).sum() + DRIFT_WEIGHT * drift.sum()) / weights.numel()
 
 
 def regression_loss(values: Tensor, targets: Tensor, binary_dims: list[int]) -> Tensor:

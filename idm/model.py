@@ -1,16 +1,16 @@
-"""The IDM that `dreamreel idm train` makes: a frame encoder, a temporal network, and their calibration."""
+"""What all IDMs from `dreamreel idm train` share: their files, their standardised values, and the frame encoder."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from idm.card import CARD, WEIGHTS, IdmCard, read_idm_card
-from idm.networks import FrameEncoder, TemporalConvNet
-from idm.postprocess import correct_initial_drift, dataset_labels, debounce, snap_binary, start_offset
+from idm.card import APPEARANCE_ONLY_FORMAT, CARD, WEIGHTS, IdmCard, read_idm_card
+from idm.frame_encoder import FrameEncoder
+from idm.postprocess import dataset_labels, debounce, snap_binary
 from idm.protocol import Labels, continuous_labels
 from reelkit.episode import Episode, Floats, Frames, Views
 from reelkit.errors import InputError
@@ -22,34 +22,28 @@ from reelkit.training.weights import load_safetensors, to_safetensors
 from reelkit.video.images import resize
 
 INFERENCE_BATCH = 64  # frames that pass through the frame encoder at a time
-MAX_LAG = 64  # frames over which the autocorrelation of errors is measured
-RESIDUAL_SCALE = 0.2  # a factor on the temporal network's correction to a value that a single frame shows
-
-# The attributes of `Idm` that have another name in idm.safetensors.
-STORED_NAMES = {
-    "frame_encoder": "reader",
-    "temporal_net": "timeline",
-    "mean": "centre",
-    "std": "scale",
-    "error_autocorr": "persistence",
-    "action_state_jacobian": "follows",
-}
 
 
-class Idm(nn.Module):
-    """Implements `InverseDynamicsModel`.
+class Idm(nn.Module, ABC):
+    """Implements `InverseDynamicsModel`. Training makes an `idm.fused.FusedIdm`.
 
     The networks predict standardised values for `varying_dims`: the dimensions of the state and then the action that
     are not constant. `binary_dims`, `delta_dims` and `absolute_dims` divide those values, and are indices into them.
     All dimensions here are those of the continuous form, which only `targets` and `label` convert to and from.
     """
 
+    # The attributes that have another name in idm.safetensors.
+    STORED_NAMES: ClassVar[dict[str, str]] = {
+        "frame_encoder": "reader",
+        "mean": "centre",
+        "std": "scale",
+        "action_state_jacobian": "follows",
+    }
+
     mean: Tensor  # [varying], in the dataset's units
     std: Tensor  # [varying], in the dataset's units
     gain: Tensor  # [varying]: a factor that undoes the shrinking of a regression towards its mean
-    error_autocorr: Tensor  # [MAX_LAG, state]: the share of an error in the state that is left after so many frames
     action_state_jacobian: Tensor  # [state, action]: how absolute actions shift with the state
-    uncertainty_gain: Tensor  # a factor that makes the expected error match the held-out one
 
     def __init__(self, card: IdmCard, pretrained: Any = None) -> None:
         super().__init__()
@@ -71,59 +65,52 @@ class Idm(nn.Module):
                 self.delta_dims.append(index)
 
         num_values = len(self.varying_dims)
-        self._frame_output_widths = [num_values, len(self.delta_dims), 1]
-        num_frame_outputs = sum(self._frame_output_widths)
-        self.frame_encoder = FrameEncoder(len(schema.cameras), card.size, num_frame_outputs, pretrained)
-        self.temporal_net = TemporalConvNet(num_frame_outputs, outputs=num_values + 1)  # the last is the log error
+        self.frame_output_widths = [num_values, len(self.delta_dims), 1]
+        self.frame_encoder = FrameEncoder(len(schema.cameras), card.size, sum(self.frame_output_widths), pretrained)
         self.register_buffer("mean", torch.zeros(num_values))
         self.register_buffer("std", torch.ones(num_values))
         self.register_buffer("gain", torch.ones(num_values))
-        self.register_buffer("error_autocorr", torch.ones(MAX_LAG, len(schema.state)))
         self.register_buffer("action_state_jacobian", torch.zeros(len(schema.state), len(schema.action)))
-        self.register_buffer("uncertainty_gain", torch.ones(()))
 
     @property
     def schema(self) -> Schema:
         """The schema of the dataset that it was trained on."""
         return self.card.schema
 
-    @classmethod
-    def load(cls, store: Store, device: torch.device) -> "Idm":
+    @staticmethod
+    def load(store: Store, device: torch.device) -> "Idm":
         """Load the IDM that `save` wrote to this folder, ready to label."""
+        from idm.appearance_only import AppearanceOnlyIdm  # both import this module
+        from idm.fused import FusedIdm
+
         card = read_idm_card(store)
-        idm = cls(card, backbone(card.backbone) if card.backbone else None)
-        load_safetensors(idm, store, WEIGHTS, STORED_NAMES)
+        design = AppearanceOnlyIdm if card.format == APPEARANCE_ONLY_FORMAT else FusedIdm
+        idm = design(card, backbone(card.backbone) if card.backbone else None)
+        load_safetensors(idm, store, WEIGHTS, idm.STORED_NAMES)
         return idm.to(device).eval()
 
     def save(self, store: Store) -> None:
         """Write the weights, and then the card, which marks the folder as complete."""
-        store.write(WEIGHTS, to_safetensors(self, STORED_NAMES))
+        store.write(WEIGHTS, to_safetensors(self, self.STORED_NAMES))
         store.write(CARD, to_json(self.card))
 
+    @torch.no_grad()
     def label(self, parts: Iterable[Views], start_state: Floats | None = None) -> Labels:
         """Label one video, given in consecutive parts. `start_state` is the true state at its first frame, if known."""
-        values, uncertainty = self.predict_standardised(self.encode_frames(parts))
-        constants = [dimension.constant for dimension in self.dimensions]
-        rows = np.tile(constants, (len(values), 1))
-        rows[:, self.varying_dims] = (values * self.std + self.mean).cpu().numpy()
-        debounced_dims = list(self.card.steady)
-        rows[:, debounced_dims] = debounce(rows[:, debounced_dims])
-        state, action = np.hsplit(rows, [len(self.continuous_schema.state)])
-        labels = Labels(state, action, uncertainty.cpu().numpy())
-        if start_state is not None:
-            labels = self._anchored(labels, to_continuous(start_state[None], self.schema.state)[0])
-        return dataset_labels(labels, self.schema, start_state)
+        start = None if start_state is None else to_continuous(start_state[None], self.schema.state)[0]
+        return dataset_labels(self.predict(parts, start), self.schema, start_state)
 
-    @torch.no_grad()
-    def encode_frames(self, parts: Iterable[Views]) -> Tensor:
-        """Return the frame encoder's predictions for one video, as [T, outputs]."""
-        frame_predictions = []
+    @abstractmethod
+    def predict(self, parts: Iterable[Views], start_state: Floats | None) -> Labels:
+        """Do the work of `label`, with the start state and the labels in their continuous form."""
+
+    def pixel_batches(self, parts: Iterable[Views]) -> Iterator[Tensor]:
+        """Yield a video as the networks take it: [at most INFERENCE_BATCH, views, size, size, 3], from -1 to 1."""
         for views in parts:
             num_frames = len(next(iter(views.values())))
             for start in range(0, num_frames, INFERENCE_BATCH):
                 batch = {camera: frames[start : start + INFERENCE_BATCH] for camera, frames in views.items()}
-                frame_predictions.append(self.frame_encoder(self.pixels(self.images(batch))))
-        return torch.cat(frame_predictions)
+                yield self.pixels(self.images(batch))
 
     def split_frame_predictions(self, frame_predictions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Split the frame encoder's outputs along their last axis, into three parts.
@@ -131,32 +118,8 @@ class Idm(nn.Module):
         They are the values [..., varying]; for each delta action, a position whose changes are that action
         [..., delta]; and the logarithm of the error that the encoder expects [..., 1].
         """
-        values, positions, log_error = frame_predictions.split(self._frame_output_widths, dim=-1)
+        values, positions, log_error = frame_predictions.split(self.frame_output_widths, dim=-1)
         return values, positions, log_error
-
-    def forward(self, frame_predictions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Return standardised values [B, T, varying], with logits in `binary_dims`, and their log error [B, T].
-
-        `frame_predictions` is [B, T, outputs], and `mask` [B, T, 1] is 0 past a video's end.
-        """
-        frame_values, _, frame_log_error = self.split_frame_predictions(frame_predictions)
-        output = self.temporal_net(frame_predictions, mask)
-        values = output[..., :-1].clone()
-        absolute = self.absolute_dims
-        values[..., absolute] = frame_values[..., absolute] + RESIDUAL_SCALE * values[..., absolute]
-        log_error = output[..., -1] + frame_log_error[..., 0]
-        return values, log_error
-
-    @torch.no_grad()
-    def predict_standardised(self, frame_predictions: Tensor) -> tuple[Tensor, Tensor]:
-        """Return one video's calibrated values [T, varying] and expected error [T], in standard deviations."""
-        mask = frame_predictions.new_ones(1, len(frame_predictions), 1)
-        (values,), (log_error,) = self.forward(frame_predictions[None], mask)
-        _, positions, _ = self.split_frame_predictions(frame_predictions)
-        values[:, self.delta_dims] = correct_initial_drift(values[:, self.delta_dims], positions, self.schema.fps)
-        values *= self.gain
-        values[:, self.binary_dims] = torch.where(values[:, self.binary_dims] > 0, 1.0, -1.0)
-        return values, log_error.exp() * self.uncertainty_gain
 
     def images(self, views: Views) -> Frames:
         """Return the cameras' frames at the network's size, as uint8 [T, views, size, size, 3]."""
@@ -173,25 +136,16 @@ class Idm(nn.Module):
         values = torch.tensor(rows[:, self.varying_dims], dtype=torch.float32)
         return (values.to(self.mean.device) - self.mean) / self.std
 
-    def _anchored(self, labels: Labels, start_state: Floats) -> Labels:
-        """Return the labels shifted to begin at `start_state`. The shift fades as fast as held-out errors do."""
-        schema = self.continuous_schema
-        offset = start_offset(labels.state, start_state, schema.state)
-        lags = np.minimum(np.arange(len(labels.state)), MAX_LAG - 1)
-        state_shift = offset * self.error_autocorr.cpu().numpy()[lags]
-        state = labels.state + state_shift
-
-        continuous_actions = of_kind(schema.action, "continuous")
-        action_shift = state_shift @ self.action_state_jacobian.cpu().numpy()
-        action = labels.action.copy()
-        action[:, continuous_actions] += action_shift[:, continuous_actions]
-
-        continuous_state = of_kind(schema.state, "continuous")
-        if not continuous_state:
-            return labels
-        stds = self.std.cpu().numpy()[[self.varying_dims.index(dim) for dim in continuous_state]]
-        start_error = np.abs(offset[continuous_state] / stds).mean()
-        return replace(labels, state=state, action=action, start_error=float(start_error))
+    def unstandardised(self, values: Floats, uncertainty: Floats) -> Labels:
+        """Return labels in the continuous form, from standardised values [T, varying] with logits in `binary_dims`."""
+        values = values.copy()
+        values[:, self.binary_dims] = np.where(values[:, self.binary_dims] > 0, 1, -1)
+        rows = np.tile([dimension.constant for dimension in self.dimensions], (len(values), 1)).astype(float)
+        rows[:, self.varying_dims] = values * self.std.cpu().numpy() + self.mean.cpu().numpy()
+        debounced_dims = list(self.card.steady)
+        rows[:, debounced_dims] = debounce(rows[:, debounced_dims])
+        state, action = np.hsplit(rows, [len(self.continuous_schema.state)])
+        return Labels(state, action, uncertainty)
 
 
 def backbone(source: str | dict[str, Any]) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,28 +11,7 @@ from reelkit.episode import Floats
 from reelkit.rotations import from_continuous, with_signs_of_state
 from reelkit.schema import Dimension, Schema, of_kind
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 DEBOUNCE_FRAMES = 2  # a binary dimension that switches back within this many frames has only flickered
-DRIFT_FIX_FRAMES = 20  # the first delta actions, over which the correction of the initial drift is spread
-DRIFT_MEASURE_FRAMES = 4  # the frames after those, over which that drift is averaged
-
-
-def correct_initial_drift(deltas: "Tensor", positions: "Tensor", fps: float) -> "Tensor":
-    """Change the first delta actions in place so that they add up to the change in `positions`, and return them all.
-
-    Both are [T, delta dimensions]: `deltas` in standard deviations, and `positions` in those times seconds.
-    A rollout changes its look after its one real frame. The temporal network takes some of that for motion, and an
-    error there would displace all that follows.
-    """
-    num_fixed = min(DRIFT_FIX_FRAMES, len(deltas) - 1)
-    displacement = (positions - positions[0]) * fps
-    sum_of_earlier_deltas = deltas.cumsum(dim=0) - deltas
-    shortfall = displacement - sum_of_earlier_deltas
-    mean_shortfall = shortfall[num_fixed : num_fixed + DRIFT_MEASURE_FRAMES].mean(dim=0)
-    deltas[:num_fixed] += mean_shortfall / max(num_fixed, 1)
-    return deltas
 
 
 def debounce(values: Floats) -> Floats:

@@ -48,8 +48,10 @@ def remove_reconstructed(out: Store) -> None:
 
 def _write(number: int, episode: Episode, reconstruct: ReconstructEpisode, size: int, out: Store) -> None:
     parts = [{camera: resize(frames, size, size) for camera, frames in part.items()} for part in reconstruct(episode)]
+    real_start = episode.views([0])
     for camera, key in _keys(number, episode).items():
         frames = np.concatenate([part[camera] for part in parts])
+        frames[:1] = resize(real_start[camera], size, size)  # as in a rollout, whose look changes after its first frame
         out.write(key, encode(frames, NOMINAL_FPS, ENCODING))
 
 

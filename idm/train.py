@@ -8,6 +8,7 @@ from idm.fit import TrainConfig, episodes_to_reconstruct, fit_idm, untrained_idm
 from idm.model import backbone
 from idm.reconstructed import ReconstructEpisode, reconstructed_episodes, remove_reconstructed
 from idm.split import Split
+from idm.stored_flow import remove_flow
 from idm.training_schema import training_schema
 from reelkit.episode import Episode
 from reelkit.lerobot.reader import fingerprint
@@ -42,6 +43,7 @@ def train_idm(
     if rank() == 0:
         idm.save(out)
         remove_reconstructed(out)
+        remove_flow(out)
     return losses
 
 

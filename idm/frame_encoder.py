@@ -1,13 +1,12 @@
-"""The IDM's two networks: one encodes each frame alone, and one combines those predictions along the video.
+"""The frame encoder, which reads the state from how a single frame looks.
 
-The names of their attributes are the keys of stored weights and checkpoints.
+The names of its attributes are the keys of stored weights and checkpoints.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 IMAGENET_MEAN = 0.485, 0.456, 0.406  # of red, green and blue from 0 to 1
 IMAGENET_STD = 0.229, 0.224, 0.225
@@ -16,8 +15,6 @@ DINO_GRID = 8  # cells on each side of that map
 SMALL_CHANNELS = 64  # of the small backbone's feature map
 SMALL_STRIDE = 16  # pixels on each side of a cell of that map
 ENCODER_WIDTH = 320  # features
-TEMPORAL_WIDTH = 96  # channels
-DILATIONS = 1, 2, 4, 8, 1  # frames
 
 
 class Dino(nn.Module):
@@ -77,36 +74,3 @@ class FrameEncoder(nn.Module):
         with torch.autocast(pixels.device.type, enabled=False):  # bf16 cannot hold a joint to a milliradian
             predictions: Tensor = self.head(joined.float())
         return predictions
-
-
-class TemporalConvNet(nn.Module):
-    """Dilated convolutions over time. A video of any length takes one pass, so its labels have no window edges."""
-
-    change_scale: Tensor  # [inputs]: the standard deviation of each input's change from one frame to the next
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        width = TEMPORAL_WIDTH
-        self.register_buffer("change_scale", torch.ones(inputs))
-        num_features = 2 * inputs + 1  # the inputs, their changes, and whether there is a next frame
-        self.enter = nn.Conv1d(num_features, width, 3, padding=1)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv1d(width, width, 3, padding=dilation, dilation=dilation), nn.SiLU(), nn.Conv1d(width, width, 1)
-            )
-            for dilation in DILATIONS
-        )
-        self.leave = nn.Conv1d(width, outputs, 1)
-        nn.init.zeros_(self.leave.weight)
-
-    def forward(self, frame_predictions: Tensor, mask: Tensor) -> Tensor:
-        """Map [B, T, inputs] to [B, T, outputs]. `mask` [B, T, 1] is 0 past a video's end."""
-        has_next = functional.pad(mask[:, 1:], (0, 0, 0, 1))
-        changes = frame_predictions.diff(dim=1, append=frame_predictions[:, -1:]) / self.change_scale * has_next
-        features = torch.cat([frame_predictions * mask, changes, has_next], dim=2)
-        hidden = self.enter(features.transpose(1, 2))  # [B, width, T]
-        for block in self.blocks:
-            hidden = hidden * mask.transpose(1, 2)
-            hidden = hidden + block(hidden)
-        outputs: Tensor = self.leave(hidden).transpose(1, 2)
-        return outputs
