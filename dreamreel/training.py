@@ -12,7 +12,7 @@ from dreamreel.cluster.launch import launch, needs_ray
 from dreamreel.cluster.preflight import Needs, check_machines, use_gpus
 from dreamreel.config import FinetuneConfig, IdmConfig
 from dreamreel.curate.selection import Reasons, select_real
-from dreamreel.locations import find_card, find_dataset, fit_card, open_out, require_even_sizes
+from dreamreel.locations import find_card, find_dataset, fit_card, open_out
 from gen.card import CARD, Card
 from gen.chain import reconstructed_chunks
 from gen.families import family_of
@@ -201,7 +201,6 @@ def _inputs(config: IdmConfig | FinetuneConfig) -> tuple[Dataset, Store]:
     dataset = select_real(find_dataset(config.dataset), config.split, config.episodes, config.tasks)
     if not dataset.schema.cameras:
         raise InputError(f"{dataset.location} has no camera, and models learn from images")
-    require_even_sizes(dataset)
     if max(map(len, dataset.episodes)) < 2:
         raise InputError(f"the episodes of {dataset.location} have one frame each, and models learn from motion")
     out = open_out(config.out, dataset)

@@ -48,6 +48,7 @@ class Family(ABC):
     temporal_compression = 1  # a chunk has 1 + k * temporal_compression frames
     side_multiple = 2  # pixels; a chunk's height and width divide by this
     schedules: tuple[str, ...] = ("karras",)  # the values that a card's `schedule` may have
+    solvers: tuple[str, ...] = ()  # the values that a card's `solver` may have
     takes_current_context_time = False  # whether a card's `context_time` may be `current`
 
     trains_from_scratch = False  # whether `finetune` takes this family's name as its base

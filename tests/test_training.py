@@ -186,14 +186,21 @@ def test_a_finished_idm_goes_on_under_a_new_id_and_the_earlier_one_is_kept(confi
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_odd_sizes_and_single_frames_are_refused_before_training(tmp_path, cli, command):
-    like = template(encoding=Encoding(pix_fmt="yuv444p"), side=63)
-    videos = {key: Decoded(np.zeros((40, 63, 63, 3), np.uint8)) for key in CAMERAS}
-    odd = write(tmp_path / "odd", [replace(episode(n, 40), videos=videos) for n in range(4)], like=like)
+def test_single_frames_are_refused_before_training(tmp_path, cli, command):
     still = dataset(tmp_path / "still", [1] * 4)
-    for data, cause in (odd, "needs even sizes"), (still, "one frame each"):
-        code, _, message = cli(*command, f"dataset={data}", f"out={tmp_path / 'out'}", "steps=1")
-        assert code == 2 and cause in message and not (tmp_path / "out").exists()
+    code, _, message = cli(*command, f"dataset={still}", f"out={tmp_path / 'out'}", "steps=1")
+    assert code == 2 and "one frame each" in message and not (tmp_path / "out").exists()
+
+
+def test_both_learn_from_cameras_of_odd_sizes(config, tuning, tmp_path):
+    like = template(encoding=Encoding(pix_fmt="yuv444p"), side=63)
+    videos = {
+        key: Decoded(np.random.default_rng(0).integers(256, size=(40, 63, 63, 3), dtype=np.uint8)) for key in CAMERAS
+    }
+    odd = str(write(tmp_path / "odd", [replace(episode(n, 40), videos=videos) for n in range(4)], like=like))
+    model = finetune(replace(tuning, dataset=odd, out=str(tmp_path / "model")))
+    assert {camera.width for camera in find_card(model).schema.cameras} == {63}
+    assert train_idm(replace(config, dataset=odd, model=model)).episodes == 1
 
 
 def test_a_lora_of_the_release_f1aaa2e_goes_on_past_its_end_and_then_again(tmp_path, monkeypatch, steps_taken):
