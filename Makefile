@@ -10,7 +10,7 @@ export RAY_USAGE_STATS_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
 export PATH := $(BIN):$(PATH)
 
-.PHONY: help install demo test lint integration conformance bench gpu weights
+.PHONY: help install demo test lint integration conformance robosuite bench gpu weights
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -37,7 +37,19 @@ lint: $(INSTALLED) ## ruff, mypy and import-linter
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-integration: $(INSTALLED) ## the tests that need a Ray head, or minio or chromium on the PATH
+# robosuite needs an older MuJoCo than we do. It draws with OSMesa, which is Debian's package libosmesa6.
+ROBOSUITE := $(TOOLS)/robosuite/installed
+export ROBOSUITE_PYTHON := $(abspath $(TOOLS))/robosuite/bin/python
+
+$(ROBOSUITE):
+	$(PYTHON) -m venv $(TOOLS)/robosuite
+	$(ROBOSUITE_PYTHON) -m pip install --quiet robosuite==1.5.2 mujoco==3.3.7 h5py
+	touch $@
+
+robosuite: $(INSTALLED) $(ROBOSUITE) ## record the robosuite test bed and train its miniature; about 25 CPU minutes
+	$(BIN)/python -m benchmarks.robosuite
+
+integration: $(INSTALLED) $(ROBOSUITE) ## the tests that need a Ray head, robosuite, or minio or chromium on the PATH
 	$(BIN)/pytest tests/integration
 
 $(TOOLS)/lerobot/installed:
@@ -48,7 +60,7 @@ $(TOOLS)/lerobot/installed:
 conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads our datasets and trains on them
 	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
 
-bench: $(INSTALLED) $(TOOLS)/lerobot/installed ## every benchmark in docs/performance.md
+bench: $(INSTALLED) $(TOOLS)/lerobot/installed $(ROBOSUITE) ## every benchmark in docs/performance.md
 	for name in sampler real_size fast idm idm_scale rollouts endings drift audit policy_gain datasets page commands scale; do \
 	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
 

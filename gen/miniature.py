@@ -9,6 +9,7 @@ from diffusers import CosmosTransformer3DModel
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from gen.autoencoder_training import autoencoder_loss, initialise
 from gen.card import CARD, Card
 from gen.diffusion.latent_model import LatentModel, to_pixels
 from gen.diffusion.loss import PROMPT_DROPOUT, FlowMatchingLoss
@@ -38,6 +39,9 @@ NO_PROMPT = 0  # the row of the table of prompts; the card's prompts follow it
 AUTOENCODER_STAGE = "codec"  # as in the setting `codec_steps`; it names stored checkpoints, and seeds each step
 AUTOENCODER_LR = 4e-3  # at the default `rate`, and in proportion to any other
 AUTOENCODER_BATCH = 32  # frames
+# A rollout knows its scene only from the start frame, in which the objects are at their smallest.
+EARLY_FRAME_RATIO = 0.4  # share of the autoencoder's frames that are taken from the early part of an episode
+EARLY_SHARE = 0.2  # of an episode's length
 TRANSFORMER_STAGE = "transformer"
 DEFAULT_BATCH = 192  # clips
 TRANSFORMER_LOSS = FlowMatchingLoss(p_mean=0.6, p_std=1.5, min_time=0.3)
@@ -128,7 +132,9 @@ def train_miniature(
         schema=schema,
     )
     torch.manual_seed(settings.seed)
-    miniature = Miniature(card).to(device)
+    miniature = Miniature(card)
+    initialise(miniature.autoencoder)
+    miniature.to(device)
     training, held_out = split_held_out(episodes) if settings.holds_out else (episodes, ())
     if not held_out:
         log.info("every episode is trained on, so there are no held-out scores")
@@ -175,10 +181,10 @@ def _train_autoencoder(
     scored_pixels = to_pixels(_spread_frames(card, held_out or episodes), device)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        frames = frame_sampler.buffer(step).images
-        chosen = rng.integers(len(frames), size=AUTOENCODER_BATCH)
+        buffer = frame_sampler.buffer(step)
+        chosen = _choose_frames(buffer.rows, frame_sampler.starts, rng)
         with mixed_precision(device):
-            return autoencoder.loss(to_pixels(frames[chosen], device))
+            return autoencoder_loss(autoencoder, to_pixels(buffer.images[chosen], device), step)
 
     @torch.no_grad()
     def score() -> dict[str, float]:
@@ -194,9 +200,18 @@ def _train_autoencoder(
     if rank() == 0 and explained < MIN_EXPLAINED_VARIANCE:
         log.warning(
             f"after {stage.steps} steps the autoencoder keeps {max(explained, 0):.0%} of what differs between frames, "
-            "so this model's video will hardly move\n  run the same command with a higher `codec_steps`"
+            "so this model's video will be of little use\n  run the same command with a higher `codec_steps`"
         )
     return losses
+
+
+def _choose_frames(rows: NDArray[np.int64], starts: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
+    """Return one batch of indices into a shuffle buffer's `rows`. `starts` are those of its `FrameSampler`."""
+    episode = rng.integers(len(starts) - 1, size=AUTOENCODER_BATCH)
+    early_rows = starts[episode] + rng.random(AUTOENCODER_BATCH) * EARLY_SHARE * np.diff(starts)[episode]
+    early = np.searchsorted(rows, early_rows.astype(int)).clip(max=len(rows) - 1)
+    anywhere = rng.integers(len(rows), size=AUTOENCODER_BATCH)
+    return np.where(rng.random(AUTOENCODER_BATCH) < EARLY_FRAME_RATIO, early, anywhere)
 
 
 def _spread_frames(card: Card, episodes: Sequence[Episode]) -> Frames:

@@ -31,6 +31,11 @@ def tuning_base(
         raise InputError(
             f"base={name} must be {' or '.join(from_scratch)}, or a {' or '.join(tunable)} card with no adapter"
         )
+    if card.solver:
+        raise InputError(
+            f"base={name} is a few-step student, and tuning it would undo its distillation\n"
+            "  tune the model that it was distilled from, and put that LoRA on it: see docs/generation.md"
+        )
     if tight_tiles:
         card = _in_one_row(card, schema.cameras)
     # The clips are consecutive frames, so one generated frame is one control step.
