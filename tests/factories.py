@@ -1,6 +1,7 @@
 """Small datasets whose pictures carry their own episode, frame and camera numbers."""
 
 import json
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -83,6 +84,12 @@ def contents(location):
 
 def files(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def advised(message, **placeholders):
+    """Return the words of the last command in a message, with its placeholders, such as NEW, filled in."""
+    command = message[message.rindex("dreamreel ") :].splitlines()[0]
+    return [placeholders.get(word, word) for word in shlex.split(command)[1:]]
 
 
 def edit_json(path, change):

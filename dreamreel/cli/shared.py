@@ -1,5 +1,6 @@
 """The arguments that several commands take, and how a command prints its result."""
 
+import json
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -30,7 +31,7 @@ def show(result: object, as_json: bool, text: str | None = None, ok: bool = True
     from reelkit.serialization import to_json
 
     if as_json:
-        print(to_json(result, indent=2).decode().rstrip())
+        print(json.dumps(json.loads(to_json(result)), indent=2))  # in ASCII, so that it is JSON on any terminal
     else:
         print(text or result)
     if not ok:

@@ -10,6 +10,7 @@ from reelkit.text import cell
 
 MAX_OTHER_FILES_MB = 100  # together; they are held in memory
 MAX_LISTED_NAMES = 30
+MAX_LISTED_FAULTS = 20
 README = "README.md"  # it describes the original's format and files
 
 
@@ -29,6 +30,15 @@ def copied_template(dataset: Dataset) -> DatasetSpec:
         if key != README and room >= 0:
             files[key] = dataset.store.read(key)
     return replace(spec, side_files=files, other_info={**spec.other_info, **dataset.other_info})
+
+
+def log_faults(source: Dataset) -> None:
+    """Say what was wrong with a dataset that has been copied from, such as a camera without files."""
+    faults = list(dict.fromkeys(source.faults))
+    for fault in faults[:MAX_LISTED_FAULTS]:
+        log.info(f"in {source.location}, {cell(fault)}")
+    if len(faults) > MAX_LISTED_FAULTS:
+        log.info(f"`dreamreel inspect` lists its {len(faults) - MAX_LISTED_FAULTS} other faults")
 
 
 def log_left_out(source: Dataset, written: DatasetSpec, renamed: Collection[str] = (), why: str = "") -> None:

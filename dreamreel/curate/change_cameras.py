@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from reelkit.lerobot.modality import original_key
 
 from reelkit.columns import find_key, short_name
 from reelkit.episode import Episode, Frames, Video
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import DatasetSpec, Feature, camera_feature
+from reelkit.lerobot.modality import original_key
 from reelkit.lerobot.reader import Dataset
 from reelkit.progress import log
 from reelkit.robomimic.cameras import CAMERA_PREFIX, camera_name

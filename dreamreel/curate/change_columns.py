@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
-from reelkit.lerobot.modality import original_key, true_part
 
 from reelkit.columns import Part, join, joined_names, numbered_names, parse_parts, short_name, sources, spans_of, unused
 from reelkit.dimension_inference import Declaration
@@ -15,6 +14,7 @@ from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.declarations import read_declarations, with_declarations
 from reelkit.lerobot.layout import ACTION, BOOKKEEPING, STATE, DatasetSpec, Feature, dimension_names
+from reelkit.lerobot.modality import original_key, true_part
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.tables import to_numpy
 from reelkit.progress import log

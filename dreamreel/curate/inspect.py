@@ -97,8 +97,10 @@ def inspect(dataset: str | Path) -> Inspection:
     opened = find_dataset(dataset, allow_unreadable=True)
     spec = opened.template
     episodes = opened.episodes
-    unreadable = find_unreadable(opened, decode=True)  # before the faults are listed, since opening video finds more
-    faults = [*opened.faults, *_label_faults(opened), *_bookkeeping_faults(opened), *_stats_faults(opened)]
+    faults = list(opened.faults)
+    unreadable = find_unreadable(opened, decode=True)
+    faults += sorted(opened.faults[len(faults) :])  # those that threads have found in the video meanwhile
+    faults += [*_label_faults(opened), *_bookkeeping_faults(opened), *_stats_faults(opened)]
     faults += outlier_faults(opened)
     columns = {"state": spec.state_key, "action": spec.action_key}
     synthetic = [episode for episode in episodes if episode.origin.synthetic]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dreamreel.curate import lineage
 from dreamreel.curate.audit import audit_episodes
+from dreamreel.curate.carry import log_faults
 from dreamreel.curate.merging import merge
 from dreamreel.curate.readable import require_readable
 from dreamreel.curate.repeats import Arrangement, arrange, linking_repeats, original_number
@@ -89,6 +90,8 @@ def mix(
     order = arrangement.order
     mixed = linking_repeats([episodes[position] for position in order], [originals[position] for position in order])
     write_dataset(store, template, track(mixed, "mixing"), audit=verdict)
+    for dataset in inputs:
+        log_faults(dataset)
 
     frames = sum(map(len, mixed))
     second_frames = sum(len(episodes[position]) for position in order if position >= len(first.episodes))

@@ -10,7 +10,7 @@ import numpy as np
 from dreamreel.curate import lineage
 from dreamreel.curate.audit import audit_episodes
 from dreamreel.curate.batch import source_of, with_origins
-from dreamreel.curate.carry import log_left_out, log_not_generated
+from dreamreel.curate.carry import log_faults, log_left_out, log_not_generated
 from dreamreel.curate.instructions import InstructionColumns
 from dreamreel.curate.mix import has_same_shape, require_same_shape
 from dreamreel.curate.readable import require_readable
@@ -91,6 +91,8 @@ def stitch(
         log.info(f"the side files of the episodes of {synthetic.location} are left out: they describe another start")
     splits = renumber_splits(synthetic.splits, synthetic.numbers)
     write_dataset(store, template, map(instructions.fill, track(episodes, "stitching")), audit=verdict, splits=splits)
+    for source in synthetic, real_dataset:
+        log_faults(source)
 
     real_frames = sum(episode.origin.real_frames for episode in episodes)
     return Stitched(

@@ -33,6 +33,7 @@ from reelkit.schema import Camera
 from reelkit.video.clips import Clip
 from reelkit.video.encoding import ENCODERS, Encoding, can_encode, lossless_codec
 
+ANY_LENGTH = -1  # in a shape, as lerobot's loader takes it
 SAMPLED_EPISODES = 20  # the longest of the first so many is checked against the declarations
 MAX_SAMPLED_FILES = 3  # of a camera, among which one of its declared size is looked for
 FPS_TOLERANCE = 0.03  # two rates agree if they differ by less than this share
@@ -234,12 +235,12 @@ def _has_size(key: str, feature: Feature, size: tuple[int, int], faults: list[st
 def _checked_column(key: str, feature: Feature, column: Any, faults: list[str]) -> Feature:
     """Return the feature of an Arrow column, with whatever the declaration lacks. Numbers get their true shape."""
     shape, element = row_layout(column)
+    dtype = np.dtype(element.to_pandas_dtype()).name if is_number(element) else str(element)
     if is_text(column.type):
         return {"shape": [1], "names": None} | feature | {"dtype": "string"}
     if shape is None or not is_number(element):
-        guessed = {"dtype": "list", "shape": [None]} if is_list(column.type) else {"dtype": str(element), "shape": [1]}
-        return guessed | {"names": None} | feature
+        return {"dtype": dtype, "shape": [ANY_LENGTH if is_list(column.type) else 1], "names": None} | feature
     shape = shape or [1]
     if list(feature.get("shape", shape)) != shape:
         faults.append(f"{key} is declared as {feature['shape']}, and its rows are {shape}")
-    return {"dtype": np.dtype(element.to_pandas_dtype()).name, "names": None} | feature | {"shape": shape}
+    return {"dtype": dtype, "names": None} | feature | {"shape": shape}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from reelkit.episode import Video
 
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+MAX_VALUES_AT_ONCE = 2**18  # of a column, which keeps its float64 copy small
 PIXEL_STRIDE = 2  # a histogram counts every second pixel of every second row
 
 Stats = dict[str, Any]
@@ -21,16 +22,23 @@ def column_stats(values: NDArray[Any]) -> Stats:
     They are those of the finite values, and 0 for a dimension that has none.
     """
     shape = values.shape[1:] or (1,)
-    by_dimension = []
-    for dimension in values.reshape(len(values), -1).T:  # one at a time, which keeps the float64 copy small
-        column = dimension.astype(np.float64)
-        is_finite = np.isfinite(column)
-        column = column[is_finite] if is_finite.any() else np.zeros(1)
-        quantiles = np.quantile(column, list(QUANTILES.values()))
-        by_dimension.append([column.min(), column.max(), column.mean(), column.std(), *quantiles])
+    dimensions = values.reshape(len(values), -1).T
+    step = max(1, MAX_VALUES_AT_ONCE // len(values))
+    table = np.hstack([_summary(dimensions[start : start + step]) for start in range(0, len(dimensions), step)])
     names = "min", "max", "mean", "std", *QUANTILES
-    stats = {name: row.reshape(shape).tolist() for name, row in zip(names, np.array(by_dimension).T, strict=True)}
+    stats = {name: row.reshape(shape).tolist() for name, row in zip(names, table, strict=True)}
     return stats | {"count": [len(values)]}
+
+
+def _summary(dimensions: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the min, max, mean, std and quantiles of the finite values in [dimensions, rows], as [9, dimensions]."""
+    values = np.ascontiguousarray(dimensions, np.float64)
+    is_finite = np.isfinite(values)
+    if not is_finite.all():
+        finite_parts = (row[keep] if keep.any() else np.zeros(1) for row, keep in zip(values, is_finite, strict=True))
+        return np.hstack([_summary(part[None]) for part in finite_parts])
+    quantiles = np.quantile(values, list(QUANTILES.values()), axis=1)
+    return np.vstack([values.min(axis=1), values.max(axis=1), values.mean(axis=1), values.std(axis=1), quantiles])
 
 
 def sampled_frames(length: int, samples: int) -> list[int]:

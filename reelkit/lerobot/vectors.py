@@ -19,8 +19,12 @@ def float_columns(features: Mapping[str, Feature]) -> list[str]:
     return [
         key
         for key, feature in features.items()
-        if feature["dtype"].startswith("float") and len(feature["shape"]) == 1 and key not in BOOKKEEPING
+        if feature["dtype"].startswith("float") and _is_one_width(feature["shape"]) and key not in BOOKKEEPING
     ]
+
+
+def _is_one_width(shape: list[object]) -> bool:
+    return len(shape) == 1 and isinstance(shape[0], int) and shape[0] > 0
 
 
 def candidates(features: Mapping[str, Feature], vector: Vector) -> list[str]:
