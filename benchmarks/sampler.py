@@ -6,6 +6,8 @@ in fp32 on a CPU. No row runs a real guardrail.
 
 import argparse
 import json
+import math
+import sys
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -25,7 +27,6 @@ from gen.cosmos.model import from_pipeline
 from gen.diffusion.latent_model import ONE_STEP_OF_EACH_KIND, LatentModel
 from gen.diffusion.solvers import EdmSolver, fast_solver
 from gen.diffusion.transformer import Network
-from gen.diffusion.vae import WanVae
 from reelkit.hardware import GB
 from tests.support import random_cosmos
 from tests.support.solver_forwards import forwards
@@ -42,6 +43,7 @@ SMALL = Workload(random_cosmos.SMALL, width=64, height=64, frames=93, dtype=torc
 REAL_TIGHT = replace(REAL, height=256)
 SMALL_TIGHT = replace(SMALL, width=48, height=48)
 WARM_UP_STEPS = 1
+FOUR_UNGUIDED_STEPS = EdmSolver(num_sigmas=5, guide_above=math.inf)  # the work that a distilled model does
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,6 @@ class Contender:
 
     steps: int | None  # None for `fast`, which has levels of its own
     forwards: int
-    teraflops: float  # of one forward
     is_compiled: bool
     run: Callable[[], object]
     warm_up: Callable[[], object]
@@ -81,45 +82,35 @@ def peak_cpu_gb(work: Callable[[], object]) -> float:
     return float(np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max()) / GB
 
 
-def ceiling_tflops(device: torch.device, dtype: torch.dtype) -> float:
-    """Return the speed of one large matrix product."""
-    side = 8192 if device.type == "cuda" else 1024
-    products = 10
-    matrix = torch.randn(side, side, device=device, dtype=dtype)
-    seconds = min(timed(lambda: [matrix @ matrix for _ in range(products)], device) for _ in range(CPU_ROUNDS))
-    return 2 * side**3 * products / seconds / TERA
-
-
 def stock_rows(family: str, pipeline: Any, workload: Workload, steps: int, compile_too: bool) -> dict[str, Contender]:
     card = workload.card(family)
-    work_per_forward = teraflops(workload)[0]
     call = partial(
         pipeline,
         video=[Image.fromarray(frame) for frame in workload.context(1)],
-        prompt=PROMPT,
-        negative_prompt=NEGATIVE_PROMPT,
         height=workload.height,
         width=workload.width,
         num_frames=workload.frames,
         **predict_family(card).stock_conditioning(card, num_cond_latents=1),
     )
 
-    def row(steps: int, is_compiled: bool) -> Contender:
+    def row(steps: int, prompts: dict[str, Any], is_compiled: bool) -> Contender:
         def run(steps: int) -> None:
             with torch.compiler.set_stance("default" if is_compiled else "force_eager"):
-                call(num_inference_steps=steps)
+                call(num_inference_steps=steps, **prompts)
 
-        return Contender(
-            steps, 2 * steps, work_per_forward, is_compiled, partial(run, steps), partial(run, WARM_UP_STEPS)
-        )
+        return Contender(steps, 2 * steps, is_compiled, partial(run, steps), partial(run, WARM_UP_STEPS))
 
-    rows = {"stock": row(steps, is_compiled=False)}
+    texts = {"prompt": PROMPT, "negative_prompt": NEGATIVE_PROMPT}
+    rows = {"stock": row(steps, texts, is_compiled=False)}
     if compile_too:
         for block in pipeline.transformer.transformer_blocks:
             block.compile(dynamic=False)  # our network calls only the layers inside, so this does not reach it
-        rows["stock, compiled"] = row(steps, is_compiled=True)
+        with torch.no_grad():
+            positive, negative = pipeline.encode_prompt(**texts, device=pipeline.transformer.device)
+        cached = {"prompt_embeds": positive, "negative_prompt_embeds": negative}
+        rows["stock, compiled, cached prompts"] = row(steps, cached, is_compiled=True)
     if steps != FEW_STEPS:
-        rows[f"stock, {FEW_STEPS} steps"] = row(FEW_STEPS, is_compiled=False)
+        rows[f"stock, {FEW_STEPS} steps"] = row(FEW_STEPS, texts, is_compiled=False)
     return rows
 
 
@@ -129,7 +120,6 @@ def our_row(model: LatentModel, workload: Workload, steps: int | None) -> Conten
     return Contender(
         steps=steps,
         forwards=forwards(model.solver),
-        teraflops=teraflops(workload)[1],
         is_compiled=model.network.device.type == "cuda",
         run=partial(model.generate, *chunk),
         warm_up=partial(replace(model, solver=ONE_STEP_OF_EACH_KIND).generate, *chunk),
@@ -140,25 +130,20 @@ def contenders(
     family: str, workload: Workload, device: torch.device, steps: int, tight: Workload | None
 ) -> dict[str, Contender]:
     pipeline = workload.pipeline(family, device)
-    # Loading our model frees the text encoder and may change the VAE, and the stock rows need both as they were.
+    # Loading our model frees the text encoder and changes the VAE, and the stock rows need both as they were.
     text_encoder = pipeline.text_encoder
     stock_vae = deepcopy(pipeline.vae)
     exact = from_pipeline(workload.card(family, steps=steps), pipeline, "exact", [PROMPT], device)
     pipeline.text_encoder = text_encoder
     pipeline.vae = stock_vae
-
-    models = {"": exact}
-    if exact.network.folds_padding:
-        plain = Network(pipeline.transformer, context_time=exact.card.context_time)
-        plain.folds_padding = False
-        models[", no CPU savings"] = replace(exact, network=plain, autoencoder=WanVae(stock_vae))
+    exact.network.folds_padding = False  # a saving that no GPU has
 
     rows = stock_rows(family, pipeline, workload, steps, compile_too=device.type == "cuda")
-    for suffix, model in models.items():
-        rows[f"fast{suffix}"] = our_row(replace(model, solver=fast_solver(STEPS)), workload, steps=None)
-        rows[f"exact{suffix}"] = our_row(model, workload, steps)
+    rows["fast"] = our_row(replace(exact, solver=fast_solver(STEPS)), workload, steps=None)
+    rows["exact"] = our_row(exact, workload, steps)
     if tight:
         rows["exact, tight tiling"] = our_row(exact, tight, steps)
+        rows["4 unguided steps, tight tiling"] = our_row(replace(exact, solver=FOUR_UNGUIDED_STEPS), tight, steps=4)
     return rows
 
 
@@ -177,6 +162,7 @@ def measure(
                 peaks_gb[name] = _warm_up(row, device)
             eager_blocks.count = 0
             seconds[name].append(timed(row.run, device))
+            print(f"{family}, {name}: {seconds[name][-1]:.2f} s", file=sys.stderr)
             require(not (row.is_compiled and eager_blocks.count), f"the row `{name}` fell back to eager")
             yield {name: _figures(rows[name], seconds[name], peaks_gb[name], seconds["stock"]) for name in peaks_gb}
 
@@ -199,7 +185,6 @@ def _figures(row: Contender, seconds: list[float], peak_gb: float | None, stock_
         "seconds": best,
         "rounds": list(seconds),
         "peak_gb": peak_gb,
-        "tflops": row.forwards * row.teraflops / best,
         "speedup": min(stock_seconds) / best,
     }
 
@@ -220,22 +205,13 @@ def print_tables(result: Figures) -> None:
     from reelkit.text import text_table  # not at the top, so that `make gpu` needs no table printer
 
     device = ", ".join(f"{key} {value}" for key, value in result["device"].items() if key != "name")
-    print(f"{result['device']['name']} ({device}); ceiling {result['ceiling_tflops']:.3g} TFLOP/s\n")
+    print(f"{result['device']['name']} ({device})\n")
     rows = [
-        (
-            family,
-            name,
-            row["forwards"],
-            row["seconds"],
-            max(row["rounds"]),
-            row["peak_gb"],
-            row["tflops"],
-            row["speedup"],
-        )
+        (family, name, row["forwards"], row["seconds"], max(row["rounds"]), row["peak_gb"], row["speedup"])
         for family, table in result["families"].items()
         for name, row in table.items()
     ]
-    print(text_table(("family", "sampler", "forwards", "best s", "worst s", "peak GB", "TFLOP/s", "speed-up"), rows))
+    print(text_table(("family", "sampler", "forwards", "best s", "worst s", "peak GB", "speed-up"), rows))
     print("\nPredict2 2B at 768x432, the transformer alone, counted on meta tensors:\n")
     counted = [(name, *row.values()) for name, row in result["real_size"].items()]
     print(text_table(("sampler", "forwards", "PFLOP"), counted))
@@ -244,12 +220,13 @@ def print_tables(result: Figures) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--family", choices=FAMILIES, help="measure only this one")
+    parser.add_argument("--rounds", type=int, help=f"by default {GPU_ROUNDS} on a GPU, and {CPU_ROUNDS} on a CPU")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     device = working_device()
     on_gpu = device.type == "cuda"
     workload = REAL if on_gpu else SMALL
-    rounds = GPU_ROUNDS if on_gpu else CPU_ROUNDS
+    rounds = arguments.rounds or (GPU_ROUNDS if on_gpu else CPU_ROUNDS)
     tight_workloads = {FAMILIES[0]: REAL_TIGHT if on_gpu else SMALL_TIGHT}  # one family shows what tiling saves
 
     families = {}
@@ -257,7 +234,6 @@ def main() -> None:
         *_, families[family] = measure(family, workload, device, STEPS, rounds, tight_workloads.get(family))
     result = {
         "device": describe(device),
-        "ceiling_tflops": ceiling_tflops(device, workload.dtype),
         "families": families,
         "real_size": real_size_work(),
     }

@@ -12,9 +12,10 @@ PARTS = (
     Part("idm", "benchmarks.gpu.idm_step:check", seconds=45),
     Part("parity_predict2", "benchmarks.gpu.parity:check_predict2", seconds=40),
     Part("parity_predict2.5", "benchmarks.gpu.parity:check_predict2_5", seconds=40),
-    Part("compile", "benchmarks.gpu.compiled_block:check", seconds=80),
-    Part("lora", "benchmarks.gpu.lora_step:check", seconds=130),
-    Part("sampler", "benchmarks.gpu.sampler_speed:check", seconds=190),
+    Part("decoder", "benchmarks.gpu.decoder:check", seconds=70),
+    Part("compile", "benchmarks.gpu.compiled_block:check", seconds=60),
+    Part("lora", "benchmarks.gpu.lora_step:check", seconds=110),
+    Part("sampler", "benchmarks.gpu.sampler_speed:check", seconds=160),
 )
 
 if __name__ == "__main__":

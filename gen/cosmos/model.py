@@ -15,7 +15,7 @@ from gen.cosmos.pipeline import negative_prompt, place_weights, precision
 from gen.diffusion.latent_model import LatentModel
 from gen.diffusion.solvers import fast_solver
 from gen.diffusion.transformer import Network
-from gen.diffusion.vae import WanVae, patch_cpu_norm
+from gen.diffusion.vae import FastWanVae, WanVae
 from gen.files import Files
 
 
@@ -63,14 +63,17 @@ def from_pipeline(
     negative = negative_prompt(card, pipeline)
     prompt_embeds = embed_and_place(pipeline, patches, [negative, *prompts], device)
     solver = fast_solver(card.steps) if sampler == "fast" else predict_family(card).exact_solver(pipeline, card)
+    vae = FastWanVae(pipeline.vae.to(device))
     model = LatentModel(
         card=card,
         network=Network(pipeline.transformer, context_time=card.context_time),
-        autoencoder=WanVae(patch_cpu_norm(pipeline.vae.to(device))),
+        autoencoder=vae,
         solver=solver,
         prompt_embeds=prompt_embeds,
         negative_embeds=prompt_embeds[negative],
     )
     if device.type == "cuda":
         model.compile(unguided_too=sampler == "fast")
+    if model.network.block.is_compiled:
+        vae.compile(card.height, card.width)
     return model

@@ -19,8 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from gen.card import CONTEXT_TIME, ContextTime
-from reelkit.hardware import is_hardware_error
-from reelkit.progress import log
+from gen.diffusion.compilation import Compilable
 
 _KERNELS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -59,7 +58,7 @@ class Network:
         self.dtype = transformer.dtype
         # A GPU's fastest kernels take no bias, and gain little from it.
         self.folds_padding = self.device.type == "cpu" and self.dtype == torch.float32
-        self.block: Callable[..., Tensor] = _block
+        self.block = Compilable(_block)
         self._rope_tables: dict[torch.Size, tuple[Tensor, Tensor]] = {}
 
     def compile(self, warm_up: Callable[[], object]) -> None:
@@ -67,15 +66,7 @@ class Network:
 
         On a GPU, fusing the norms, rotations and gates saves most of the memory traffic. One graph serves all blocks.
         """
-        try:
-            self.block = torch.compile(_block, dynamic=False)
-            warm_up()
-        except Exception as error:
-            if is_hardware_error(error):
-                raise
-            self.block = _block
-            cause = str(error).strip().partition("\n")[0]
-            log.warning(f"running without torch.compile, which is slower. It needs gcc and Python's headers: {cause}")
+        self.block.compile(warm_up)
 
     def cache_text_kv(self, text: Tensor) -> TextKV:
         """Compute each block's keys and values for embeddings [prompts, tokens, width].

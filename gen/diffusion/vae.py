@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch
-from diffusers.models.autoencoders.autoencoder_kl_wan import WanRMS_norm
-from torch import Tensor, nn
+from torch import Tensor
 
-MIN_NORM = 1e-12  # as in torch's own `normalize`
+from gen.diffusion.wan_decoder import WanDecoder
+
 LATENT_SIDE = 8  # pixels on each side of one latent
 TEMPORAL_COMPRESSION = 4  # video frames in each latent frame but the first, which holds one
 
@@ -14,26 +14,6 @@ TEMPORAL_COMPRESSION = 4  # video frames in each latent frame but the first, whi
 def latent_frames(num_frames: int) -> int:
     """Return how many latent frames hold 1 + 4k video frames."""
     return 1 + (num_frames - 1) // TEMPORAL_COMPRESSION
-
-
-class _ChannelNorm(nn.Module):
-    def __init__(self, stock: Any) -> None:
-        super().__init__()
-        self.stock = stock
-
-    def forward(self, x: Tensor) -> Tensor:
-        length = x.square().sum(dim=1, keepdim=True).sqrt().clamp(min=MIN_NORM)
-        normed: Tensor = x * (self.stock.scale / length) * self.stock.gamma + self.stock.bias
-        return normed
-
-
-def patch_cpu_norm(vae: Any) -> Any:
-    """Change the VAE in place and return it. On a CPU, torch's norm across channels is far slower than a plain sum."""
-    if vae.device.type == "cpu" and vae.dtype == torch.float32:
-        for name, module in list(vae.named_modules()):
-            if isinstance(module, WanRMS_norm) and module.channel_first:
-                vae.set_submodule(name, _ChannelNorm(module))
-    return vae
 
 
 class WanVae:
@@ -51,5 +31,23 @@ class WanVae:
         return (latents - self.mean) / self.std
 
     def decode(self, latents: Tensor) -> Tensor:
-        video: Tensor = self.vae.decode((latents * self.std + self.mean).to(self.vae.dtype)).sample
+        return self._pixels((latents * self.std + self.mean).to(self.vae.dtype))
+
+    def _pixels(self, raw_latents: Tensor) -> Tensor:
+        video: Tensor = self.vae.decode(raw_latents).sample
         return video[0].movedim(0, -1)
+
+
+class FastWanVae(WanVae):
+    """The same mathematics, with our own decoder in place of diffusers'."""
+
+    def __init__(self, vae: Any) -> None:
+        super().__init__(vae)
+        self.decoder = WanDecoder(vae)
+
+    def compile(self, height: int, width: int) -> None:
+        """Compile the decoder for frames of this size in pixels. If the compiler fails, do without it."""
+        self.decoder.compile(height // LATENT_SIDE, width // LATENT_SIDE)
+
+    def _pixels(self, raw_latents: Tensor) -> Tensor:
+        return self.decoder(raw_latents)

@@ -122,7 +122,7 @@ def test_the_block_compiles_as_one_graph_for_all_blocks():
     graphs = []
     expected = model.generate(START[-1:], PROMPT, 0)
     model.network.block = torch.compile(
-        model.network.block, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g
+        model.network.block.eager, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g
     )
     assert np.array_equal(model.generate(START[-1:], PROMPT, 0), expected)
     assert len(graphs) == 2  # the first block, which both branches share, and the rest
