@@ -6,7 +6,6 @@ in fp32 on a CPU. No row runs a real guardrail.
 
 import argparse
 import json
-import math
 import sys
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -25,7 +24,7 @@ from benchmarks.gpu.workload import NEGATIVE_PROMPT, PROMPT, REAL, Workload
 from gen.cosmos.family import predict_family
 from gen.cosmos.model import from_pipeline
 from gen.diffusion.latent_model import ONE_STEP_OF_EACH_KIND, LatentModel
-from gen.diffusion.solvers import EdmSolver, fast_solver
+from gen.diffusion.solvers import EdmSolver, FewStepSolver, fast_solver
 from gen.diffusion.transformer import Network
 from reelkit.hardware import GB
 from tests.support import random_cosmos
@@ -43,7 +42,7 @@ SMALL = Workload(random_cosmos.SMALL, width=64, height=64, frames=93, dtype=torc
 REAL_TIGHT = replace(REAL, height=256)
 SMALL_TIGHT = replace(SMALL, width=48, height=48)
 WARM_UP_STEPS = 1
-FOUR_UNGUIDED_STEPS = EdmSolver(num_sigmas=5, guide_above=math.inf)  # the work that a distilled model does
+STUDENT_SOLVER = FewStepSolver(times=(0.999, 0.937, 0.833, 0.624), fresh_noise=False)
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ def our_row(model: LatentModel, workload: Workload, steps: int | None) -> Conten
     chunk = workload.context(1), PROMPT, 0
     return Contender(
         steps=steps,
-        forwards=forwards(model.solver),
+        forwards=forwards(model.solver, model.card.guidance > 0),
         is_compiled=model.network.device.type == "cuda",
         run=partial(model.generate, *chunk),
         warm_up=partial(replace(model, solver=ONE_STEP_OF_EACH_KIND).generate, *chunk),
@@ -143,7 +142,9 @@ def contenders(
     rows["exact"] = our_row(exact, workload, steps)
     if tight:
         rows["exact, tight tiling"] = our_row(exact, tight, steps)
-        rows["4 unguided steps, tight tiling"] = our_row(replace(exact, solver=FOUR_UNGUIDED_STEPS), tight, steps=4)
+        student = replace(exact, card=replace(exact.card, guidance=0), solver=STUDENT_SOLVER)
+        rows["4-step student"] = our_row(student, workload, steps=4)
+        rows["4-step student, tight tiling"] = our_row(student, tight, steps=4)
     return rows
 
 

@@ -102,13 +102,17 @@ def _with_weights(card: Card, location: str, alpha: float | None) -> tuple[Card,
     if folder.exists("model_index.json"):
         return replace(card, weights=location, revision=None, checkpoint=None, lora_alpha=None, adapter=None), None
     raise InputError(
-        f"{location} is not a .pt or .safetensors file, a PEFT folder or a diffusers folder\n"
-        "  turn a distributed checkpoint into a .pt with NVIDIA's convert_distcp_to_pt.py"
+        f"{location} is not a .pt, .safetensors or .zip file, a PEFT folder or a diffusers folder\n"
+        "  put a distributed checkpoint's folder into a .zip, or make a .pt with NVIDIA's convert_distcp_to_pt.py"
     )
 
 
 def _with_lora_base(card: Card, base_card: Card, lora: str, onto: str | Path | None) -> Card:
     """Put a LoRA onto the weights that the user names. All files of one model size have the same shapes."""
+    if base_card.solver and base_card.checkpoint:  # its few steps work only with the distilled weights
+        if onto not in (None, "checkpoint"):
+            raise InputError(f"a LoRA for a few-step model goes onto {base_card.checkpoint}: leave out --lora-onto")
+        onto = "checkpoint"
     if onto is None and base_card.checkpoint:
         raise InputError(
             f"{lora} holds a LoRA alone, and does not say which weights it was trained on. Add one of these:\n"
@@ -138,6 +142,8 @@ def _check_keys(card: Card, patch: WeightPatch) -> None:
 def _conditions(card: Card, patch: WeightPatch | None) -> str:
     """Return a table of what no checkpoint file states, with the option that changes each."""
     schedule = f"shift {card.shift:g}" if card.schedule == "shift" else card.schedule or "as shipped"
+    if card.solver:
+        schedule = f"{card.solver} in {card.steps} steps"
     advice = cosmos_family(card).base_advice
     other_base = f"--base; {advice}" if advice else "--base"
     rows = [

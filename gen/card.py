@@ -4,6 +4,7 @@ import math
 import posixpath
 import re
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Literal
 
 import yaml
@@ -17,11 +18,11 @@ from reelkit.serialization import from_json, is_yaml, parse_as, require_format, 
 from reelkit.storage.locations import open_file
 
 CARD = "model.yaml"
-WEIGHT_SUFFIXES = ".pt", ".pth", ".safetensors"  # weights with any other name are a folder
+WEIGHT_SUFFIXES = ".pt", ".pth", ".safetensors", ".zip"  # weights with any other name are a folder
 MAX_SIDE_PIXELS = 4096
 MIN_FRAMES = 9  # in a chunk, which leaves four new ones after the longest context
 MAX_FRAMES = 1001  # in a chunk
-MIN_STEPS = 2  # of denoising
+MIN_STEPS = 2  # of denoising, with the family's own solver
 MIN_STEPS_PER_FRAME = 0.1
 MAX_STEPS_PER_FRAME = 10.0
 TASK = "{task}"
@@ -51,7 +52,10 @@ class Card:
     tiles: Grid | Literal["grid", "row"] = "grid"
     steps_per_frame: float | None = None  # control steps for each generated frame
     fps: float | None = None  # for a model tuned to no robot, which plays real time at this rate
+    max_context: Literal[1, 5] = 5  # the most frames that a chunk can start from
     steps: int = 35
+    solver: Literal["euler", "fresh_noise"] | None = None  # for a model distilled to few steps; None is the family's
+    times: tuple[float, ...] | None = None  # that solver's noise level at each step, falling from at most 1
     schedule: Literal["karras", "shift"] | None = None  # of noise levels; None is the one shipped with the weights
     shift: float = 5.0  # of the schedule `shift`
     context_time: ContextTime = CONTEXT_TIME
@@ -65,6 +69,7 @@ class Card:
         self._check_size()
         self._check_time_base()
         self._check_sampling()
+        self._check_solver()
         if not isinstance(self.tiles, str) and len({len(row) for row in self.tiles}) != 1:
             raise InputError("the rows of tiles must be equally long")
         if TASK not in self.prompt_template:
@@ -93,12 +98,33 @@ class Card:
             )
 
     def _check_sampling(self) -> None:
-        if self.steps < MIN_STEPS or self.guidance < 0:
-            raise InputError(f"steps must be at least {MIN_STEPS}, and guidance at least 0")
+        min_steps = 1 if self.solver else MIN_STEPS
+        if self.steps < min_steps or self.guidance < 0:
+            raise InputError(f"steps must be at least {min_steps}, and guidance at least 0")
         if self.context_time != "current" and not 0 <= self.context_time < 1:
             raise InputError(f"context_time: {self.context_time} must be from 0 to 1, or `current`")
         if not 0 < self.shift < math.inf:
             raise InputError(f"shift: {self.shift} must be above 0")
+
+    def _check_solver(self) -> None:
+        if self.solver and self.solver not in family_of(self).solvers:
+            raise InputError(f"solver: {self.solver} is not for the family {self.family}, which has only its own")
+        if self.solver and self.schedule == "karras":
+            raise InputError(f"solver: {self.solver} takes its noise levels from `times` or `shift`: remove `schedule`")
+        if self.times is None:
+            return
+        if not self.solver:
+            raise InputError("`times` needs a solver: euler or fresh_noise")
+        if len(self.times) != self.steps:
+            raise InputError(f"`times` lists {len(self.times)} noise levels, so steps must be that, not {self.steps}")
+        is_falling = all(time > following for time, following in pairwise([*self.times, 0]))
+        if not is_falling or self.times[0] > 1:
+            raise InputError(f"times: {list(self.times)} must fall from at most 1, and stay above 0")
+
+    def step_times(self) -> tuple[float, ...]:
+        """Return the noise level of each step of the card's `solver`: its `times`, or else even steps, shifted."""
+        even = (1 - step / self.steps for step in range(self.steps))
+        return self.times or tuple(self.shift * time / (1 + (self.shift - 1) * time) for time in even)
 
     @property
     def latent_frames(self) -> int:

@@ -1,4 +1,4 @@
-"""Reading a fine-tune: NVIDIA's `.pt`, a safetensors file or a PEFT folder. It fits the base whole, or is refused."""
+"""Reading a fine-tune: NVIDIA's `.pt`, a safetensors or zip file, or a PEFT folder. It fits whole, or is refused."""
 
 import io
 import pickle
@@ -17,6 +17,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from gen.card import WEIGHT_SUFFIXES, Card
+from gen.distributed_checkpoint import as_safetensors
 from gen.files import local_file
 from gen.sources import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_files
 from reelkit.errors import InputError
@@ -24,6 +25,7 @@ from reelkit.serialization import from_json
 
 MAX_LISTED_PROBLEMS = 3
 _WRAPPERS = re.compile(r"^(base_model\.model\.|transformer\.)|_checkpoint_wrapped_module\.|_orig_mod\.|base_layer\.")
+_TRAINING_ONLY = "logvar_linear.", "pos_embedder."  # a distillation loss's weighting, and tables that are computed
 _LORA = re.compile(r"(.+)\.lora_([AB])(?:\.\w+)?\.weight")
 # Trainers save these beside the weights: Transformer Engine's extra state, and counters. None of them runs code.
 _HARMLESS_TYPES: list[Any] = [
@@ -113,6 +115,8 @@ def weight_patches(card: Card) -> list[WeightPatch]:
 
 
 def _tensors(location: str, path: Path) -> dict[str, Tensor]:
+    if location.endswith(".zip"):
+        return safetensors.torch.load_file(as_safetensors(location, path))
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
@@ -134,6 +138,7 @@ def _read(location: str, path: Path, alpha: float | None, ema: bool, rank_stabil
         unwanted = "net." if ema else "net_ema."
         tensors = {name: value for name, value in tensors.items() if not name.startswith(unwanted)}
     tensors = {_WRAPPERS.sub("", re.sub(r"^net(_ema)?\.", "", name)): value for name, value in tensors.items()}
+    tensors = {name: value for name, value in tensors.items() if not name.startswith(_TRAINING_ONLY)}
     if any(name.startswith("blocks.") for name in tensors):
         tensors = convert_cosmos_transformer_checkpoint_to_diffusers(tensors)
 

@@ -14,6 +14,9 @@ from reelkit.storage.locations import open_file, open_store
 from reelkit.storage.store import Store
 
 HUB = "hf://"
+# The files of a diffusers folder.
+PIPELINE_FILES = "model_index.json", "*/*.json", "*/*.safetensors", "*/*.model", "*/*.txt", "*/*.jinja"
+VAE_FILES = "vae/*.json", "vae/*.safetensors"
 
 
 @dataclass(frozen=True)

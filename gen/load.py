@@ -16,8 +16,18 @@ from reelkit.storage.hub import require_access
 
 
 def check_sampler(card: Card, sampler: str) -> None:
-    """Raise InputError unless the card's family has this sampler."""
+    """Raise InputError unless the card's model has this sampler."""
+    if card.solver and sampler != "exact":
+        raise InputError(
+            f"this model was made for its own {card.steps} steps, so it has no sampler={sampler}: use exact"
+        )
     family_of(card).check_sampler(sampler)
+
+
+def check_context(card: Card, context: int) -> None:
+    """Raise InputError unless the card's model can start a chunk from this many frames."""
+    if context > card.max_context:
+        raise InputError(f"this model cannot start a chunk from {context} frames: use context={card.max_context}")
 
 
 def check_packages(card: Card) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from benchmarks.gpu import Figures
 from gen.card import CONTEXT_TIME, Card
-from gen.diffusion.latent_model import draw_noise
+from gen.diffusion.latent_model import seeded_noise
 from gen.diffusion.vae import LATENT_SIDE
 from reelkit.episode import Frames
 from tests.support import random_cosmos
@@ -48,7 +48,7 @@ class Workload:
     def network_inputs(self, device: torch.device) -> NetworkInputs:
         """Return random latents [1, C, T, h, w]; and each frame's time and whether it is context, [1, T]."""
         size = self.height // LATENT_SIDE, self.width // LATENT_SIDE
-        latents = draw_noise(self.card("predict2"), LATENT_CHANNELS, size, seed=0).to(device)
+        latents = seeded_noise(self.card("predict2"), LATENT_CHANNELS, size, seed=0, device=device)()
         cond_mask = torch.arange(latents.shape[2], device=device)[None] == 0
         return latents, torch.where(cond_mask, CONTEXT_TIME, HALFWAY), cond_mask
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from gen.card import Card
 from gen.cosmos import memory
 from gen.families import family_of
 from gen.family import PILOT_ADVICE, Family, Losses, TuningSettings
-from gen.files import Files
+from gen.files import PIPELINE_FILES, Files
 from gen.sources import tuned_files
 from gen.world_model import Reconstruct, WorldModel
 from reelkit.episode import Episode
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
     from gen.diffusion.solvers import Solver
 
-PIPELINE_FILES = "model_index.json", "*/*.json", "*/*.safetensors", "*/*.model", "*/*.txt", "*/*.jinja"
 TRANSFORMER_WEIGHTS = "transformer/*.safetensors"
 DEFAULT_LORA_BATCH = 1  # clips
 
@@ -37,6 +36,8 @@ class PublishedSpeed:
 
 PREDICT_2B_SPEED = PublishedSpeed(seconds=50, pixels=93 * 768 * 432)
 PREDICT_14B_SPEED = PublishedSpeed(seconds=176, pixels=93 * 768 * 432)
+PUBLISHED_FORWARDS = 70  # behind both figures: 35 steps with guidance
+DECODING_SECONDS = 2  # for those pixels, with the face filter; only beside a few steps does this matter
 
 
 class CosmosFamily(Family):
@@ -96,6 +97,7 @@ class PredictFamily(CosmosFamily):
 
     transformer_class = "CosmosTransformer3DModel"
     token_side = 16
+    solvers = "euler", "fresh_noise"
     tunes_cards = True
 
     @abstractmethod
@@ -114,7 +116,11 @@ class PredictFamily(CosmosFamily):
         """Accept every sampler."""
 
     def published_speed(self, card: Card) -> PublishedSpeed:
-        return PREDICT_14B_SPEED if "14B" in card.weights else PREDICT_2B_SPEED
+        speed = PREDICT_14B_SPEED if "14B" in card.weights else PREDICT_2B_SPEED
+        if not card.solver:
+            return speed
+        forwards = 2 * card.steps if card.guidance else card.steps
+        return replace(speed, seconds=speed.seconds * forwards / PUBLISHED_FORWARDS + DECODING_SECONDS)
 
     def load_model(self, card: Card, sampler: str, prompts: Sequence[str], device: str) -> WorldModel:
         import torch

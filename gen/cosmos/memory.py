@@ -82,5 +82,6 @@ def text_encoder_parameters(config: dict[str, Any]) -> int:
 def _language_model_parameters(config: dict[str, Any]) -> int:
     width = config["hidden_size"]
     key_share = config["num_key_value_heads"] / config["num_attention_heads"]
-    block = 2 * width**2 * (1 + key_share) + 3 * width * config["intermediate_size"]
+    mlp_matrices = 2 if config.get("hidden_act") == "relu2" else 3  # the others have a gate
+    block = 2 * width**2 * (1 + key_share) + mlp_matrices * width * config["intermediate_size"]
     return int(config["num_hidden_layers"] * block + config["vocab_size"] * width)

@@ -13,15 +13,15 @@ from gen.checkpoint import WeightPatch
 from gen.cosmos.family import predict_family
 from gen.cosmos.pipeline import negative_prompt, place_weights, precision
 from gen.diffusion.latent_model import LatentModel
-from gen.diffusion.solvers import fast_solver
+from gen.diffusion.solvers import FewStepSolver, Solver, fast_solver
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import FastWanVae, WanVae
-from gen.files import Files
+from gen.files import VAE_FILES, Files
 
 
 def load_vae(card: Card, device: torch.device) -> WanVae:
     """Load the card's VAE alone onto the device."""
-    folder = Files(card.weights, card.revision, ["vae/*.json", "vae/*.safetensors"]).fetch()
+    folder = Files(card.weights, card.revision, VAE_FILES).fetch()
     vae = diffusers.AutoencoderKLWan.from_pretrained(folder / "vae", dtype=precision(card, device))
     return WanVae(vae.to(device))
 
@@ -62,13 +62,12 @@ def from_pipeline(
     """Turn a Predict pipeline into a model with our sampler, `exact` or `fast`, that knows these prompts."""
     negative = negative_prompt(card, pipeline)
     prompt_embeds = embed_and_place(pipeline, patches, [negative, *prompts], device)
-    solver = fast_solver(card.steps) if sampler == "fast" else predict_family(card).exact_solver(pipeline, card)
     vae = FastWanVae(pipeline.vae.to(device))
     model = LatentModel(
         card=card,
         network=Network(pipeline.transformer, context_time=card.context_time),
         autoencoder=vae,
-        solver=solver,
+        solver=_solver(card, pipeline, sampler),
         prompt_embeds=prompt_embeds,
         negative_embeds=prompt_embeds[negative],
     )
@@ -77,3 +76,11 @@ def from_pipeline(
     if model.network.block.is_compiled:
         vae.compile(card.height, card.width)
     return model
+
+
+def _solver(card: Card, pipeline: Any, sampler: str) -> Solver:
+    if card.solver:
+        return FewStepSolver(card.step_times(), fresh_noise=card.solver == "fresh_noise")
+    if sampler == "fast":
+        return fast_solver(card.steps)
+    return predict_family(card).exact_solver(pipeline, card)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gen.card import Card
 from gen.cosmos.family import predict_family
-from gen.diffusion.latent_model import draw_noise, reconstruct_frames, to_frames
+from gen.diffusion.latent_model import reconstruct_frames, seeded_noise, to_frames
 from gen.diffusion.vae import LATENT_SIDE, WanVae, latent_frames
 from reelkit.episode import Frames
 
@@ -55,7 +55,7 @@ class StockPredict(_StockModel):
         card = self.card
         conditioning = predict_family(card).stock_conditioning(card, latent_frames(len(context)))
         latent_size = card.height // LATENT_SIDE, card.width // LATENT_SIDE
-        noise = draw_noise(card, self.pipeline.vae.config.z_dim, latent_size, seed)
+        noise = seeded_noise(card, self.pipeline.vae.config.z_dim, latent_size, seed, self.device)()
         output = self._call_pipeline(context, prompt, seed, latents=noise, output_type="latent", **conditioning)
         latents: Tensor = output.frames
         return latents

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gen.card import Card
-from gen.diffusion.solvers import EdmSolver, Solver, sample
+from gen.diffusion.solvers import DrawNoise, EdmSolver, Solver, sample
 from gen.diffusion.transformer import Network
 from gen.world_model import NotFiniteError
 from reelkit.episode import Frames
@@ -43,9 +43,10 @@ def to_frames(pixels: Tensor) -> Frames:
     return levels.byte().contiguous().cpu().numpy()
 
 
-def draw_noise(card: Card, channels: int, size: Sequence[int], seed: int) -> Tensor:
-    """Return a chunk's noise, [1, channels, T, *size]. It is on the CPU, so a seed means the same on every device."""
-    return torch.randn((1, channels, card.latent_frames, *size), generator=torch.Generator().manual_seed(seed))
+def seeded_noise(card: Card, channels: int, size: Sequence[int], seed: int, device: torch.device | str) -> DrawNoise:
+    """Return what draws a chunk's noise, [1, channels, T, *size]. A seed gives the same noise on every device."""
+    generator = torch.Generator().manual_seed(seed)
+    return lambda: torch.randn((1, channels, card.latent_frames, *size), generator=generator).to(device)
 
 
 @torch.no_grad()
@@ -91,6 +92,6 @@ class LatentModel:
         solver = ONE_STEP_OF_EACH_KIND if unguided_too else ONE_GUIDED_STEP
         self.network.compile(lambda: sample(self.network, solver, cond_latents, noise, text_kv, self.card.guidance))
 
-    def _noise(self, cond_latents: Tensor, seed: int) -> Tensor:
+    def _noise(self, cond_latents: Tensor, seed: int) -> DrawNoise:
         _, channels, _, *size = cond_latents.shape
-        return draw_noise(self.card, channels, size, seed).to(cond_latents.device)
+        return seeded_noise(self.card, channels, size, seed, cond_latents.device)

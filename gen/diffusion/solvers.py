@@ -20,11 +20,12 @@ FAST_STEPS_PER_SIGMA = 3  # `fast` has one noise level for this many of the card
 MIN_FAST_SIGMAS = 4
 
 PredictX0 = Callable[[Tensor, float, bool], Tensor]  # from x, t and whether to guide, to the clean latents
+DrawNoise = Callable[[], Tensor]  # each call gives new unit noise, [1, C, T, h, w]
 
 
 class Solver(Protocol):
-    def __call__(self, predict_x0: PredictX0, noise: Tensor, num_cond_latents: int = 0) -> Tensor:
-        """Turn unit noise [1, C, T, h, w] into latents. The first `num_cond_latents` frames are context."""
+    def __call__(self, predict_x0: PredictX0, draw_noise: DrawNoise, num_cond_latents: int = 0) -> Tensor:
+        """Turn noise into latents, [1, C, T, h, w]. The first `num_cond_latents` frames are context."""
         ...
 
 
@@ -48,9 +49,9 @@ class EdmSolver:
         sigmas: list[float] = (roots**KARRAS_RHO).tolist()
         return [*sigmas, 0.0] if self.ends_at_zero else sigmas
 
-    def __call__(self, predict_x0: PredictX0, noise: Tensor, num_cond_latents: int = 0) -> Tensor:
+    def __call__(self, predict_x0: PredictX0, draw_noise: DrawNoise, num_cond_latents: int = 0) -> Tensor:
         sigmas = self.sigmas()
-        x = noise * sigmas[0]  # in this loop, x = x0 + sigma * noise
+        x = draw_noise() * sigmas[0]  # in this loop, x = x0 + sigma * noise
         previous: tuple[Tensor, float] | None = None  # the last step's x0, and its length in log sigma
         for sigma, next_sigma in pairwise(sigmas):
             is_guided = sigma > self.guide_above
@@ -75,7 +76,8 @@ class DiffusersSolver:
     scheduler: Any
     steps: int
 
-    def __call__(self, predict_x0: PredictX0, noise: Tensor, num_cond_latents: int = 0) -> Tensor:
+    def __call__(self, predict_x0: PredictX0, draw_noise: DrawNoise, num_cond_latents: int = 0) -> Tensor:
+        noise = draw_noise()
         scheduler = deepcopy(self.scheduler)  # it keeps state between steps
         scheduler.set_timesteps(self.steps, device=noise.device)
         x = noise
@@ -86,6 +88,22 @@ class DiffusersSolver:
             velocity = torch.cat([cond_velocity, new_velocity], dim=2)
             x = scheduler.step(velocity, timestep, x, return_dict=False)[0]
         return x
+
+
+@dataclass(frozen=True)
+class FewStepSolver:
+    """One prediction at each of the times that a model was distilled for. The last is the result."""
+
+    times: tuple[float, ...]
+    fresh_noise: bool  # between steps, draw new noise, where an Euler step keeps the noise that the prediction implies
+
+    def __call__(self, predict_x0: PredictX0, draw_noise: DrawNoise, num_cond_latents: int = 0) -> Tensor:
+        x = self.times[0] * draw_noise()
+        for t, next_t in pairwise(self.times):
+            x0 = predict_x0(x, t, True)
+            noise = draw_noise() if self.fresh_noise else (x - (1 - t) * x0) / t
+            x = (1 - next_t) * x0 + next_t * noise
+        return predict_x0(x, self.times[-1], True)
 
 
 def fast_solver(steps: int) -> EdmSolver:
@@ -100,23 +118,23 @@ def fast_solver(steps: int) -> EdmSolver:
 
 
 def sample(
-    network: Network, solver: Solver, cond_latents: Tensor, noise: Tensor, text_kv: TextKV, guidance: float
+    network: Network, solver: Solver, cond_latents: Tensor, draw_noise: DrawNoise, text_kv: TextKV, guidance: float
 ) -> Tensor:
-    """Return latents [1, C, T, h, w], in the shape of `noise`, that begin with `cond_latents`.
+    """Return latents [1, C, T, h, w], in the shape of the noise, that begin with `cond_latents`.
 
     `text_kv` holds the prompt, and after it the negative prompt if there is guidance.
     """
     num_cond_latents = cond_latents.shape[2]
-    cond_mask = (torch.arange(noise.shape[2], device=noise.device) < num_cond_latents)[None]
 
     def replace_cond(x: Tensor) -> Tensor:
         return torch.cat([cond_latents, x[:, :, num_cond_latents:]], dim=2)
 
     def predict_x0(x: Tensor, t: float, guide: bool) -> Tensor:
         time = x.new_full((1,), t)
+        cond_mask = (torch.arange(x.shape[2], device=x.device) < num_cond_latents)[None]
         if guide and guidance > 0:
             positive, negative = network.predict_x0(replace_cond(x), time, cond_mask, text_kv).chunk(2)
             return replace_cond(positive + guidance * (positive - negative))
         return replace_cond(network.predict_x0(replace_cond(x), time, cond_mask, text_kv.first()))
 
-    return solver(predict_x0, noise, num_cond_latents)
+    return solver(predict_x0, draw_noise, num_cond_latents)

@@ -1,4 +1,4 @@
-"""The Wan VAE, which every Cosmos family uses."""
+"""The Wan VAE, which Wan and every Cosmos family use."""
 
 from typing import Any
 

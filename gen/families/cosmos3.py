@@ -9,6 +9,7 @@ from gen.world_model import WorldModel
 from reelkit.errors import InputError
 
 NANO_SPEED = PublishedSpeed(seconds=68, pixels=189 * 832 * 480)
+EDGE_SPEED = PublishedSpeed(seconds=13, pixels=121 * 832 * 480)
 
 
 class Cosmos3(CosmosFamily):
@@ -24,7 +25,7 @@ class Cosmos3(CosmosFamily):
             raise InputError("Cosmos 3 runs only through diffusers' pipeline, so it has no sampler=fast: use exact")
 
     def published_speed(self, card: Card) -> PublishedSpeed:
-        return NANO_SPEED
+        return EDGE_SPEED if "Edge" in card.weights else NANO_SPEED
 
     def configure(self, pipeline: Any, card: Card) -> None:
         from gen.cosmos.pipeline import set_schedule

@@ -28,8 +28,9 @@ REAL_14B = random_cosmos.REAL_2B | {"num_attention_heads": 40, "num_layers": 36}
 def test_published_cards_fit_a_dataset_and_apply_their_template_once(path, real):
     card = find_card(path.stem).fitted(find_dataset(real).schema)
     is_robot_sample = path.stem.endswith(("gr1", "droid"))
-    assert card.steps_per_frame == (1 if is_robot_sample else 1.25)
-    assert card.tiles[1] == ("observation.images.wrist", None) and card.revision and card.schedule
+    model_fps = 24 if path.stem.startswith(("wan", "cosmos3-edge")) else 16
+    assert card.steps_per_frame == (1 if is_robot_sample else 20 / model_fps)
+    assert card.tiles[1] == ("observation.images.wrist", None) and card.revision and (card.schedule or card.times)
     assert card.prompt(card.prompt("go")) == card.prompt("go") and card.task(card.prompt("go")) == "go"
     assert is_robot_sample or card.prompt("go") == "The robot arm is performing a task. go"
 

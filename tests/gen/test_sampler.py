@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend
 from gen.chain import next_chunk
 from gen.cosmos.model import from_pipeline
 from gen.cosmos.stock import StockOmni, StockPredict
-from gen.diffusion.latent_model import draw_noise, to_frames, to_pixels
+from gen.diffusion.latent_model import seeded_noise, to_frames, to_pixels
 from gen.diffusion.solvers import EdmSolver, fast_solver, sample
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import WanVae
@@ -48,7 +48,7 @@ def stock_latents(pipeline, card, context, seed, **stated):
         width=32,
         num_frames=card.frames,
         num_inference_steps=card.steps,
-        latents=draw_noise(card, 16, (4, 4), seed),
+        latents=seeded_noise(card, 16, (4, 4), seed, CPU)(),
         output_type="latent",
         **options | stated,
     ).frames
@@ -137,7 +137,7 @@ def test_every_tensor_follows_the_models_device_and_precision(family):
     vae = WanVae(pipeline.vae)
     text_kv = network.cache_text_kv(torch.cat([model.prompt_embeds[PROMPT], model.negative_embeds]))
     cond_latents = vae.encode(to_pixels(START, meta))
-    noise = draw_noise(model.card, 16, (4, 4), 0).to(meta)
+    noise = seeded_noise(model.card, 16, (4, 4), 0, meta)
     pixels = vae.decode(sample(network, fast_solver(9), cond_latents, noise, text_kv, 7))
     assert (pixels.device, pixels.dtype, pixels.shape) == (meta, torch.bfloat16, (13, 32, 32, 3))
 
@@ -248,7 +248,7 @@ def test_gradient_checkpointing_recomputes_with_the_attention_kernel_of_the_forw
 def test_fast_makes_under_half_the_forwards_and_second_order_earns_its_place():
     def error(solver):
         """On unit Gaussian data, whose exact denoiser is known and whose flow only scales the noise."""
-        end = solver(lambda x, t, _: x * (1 - t) / ((1 - t) ** 2 + t**2), torch.ones(1))
+        end = solver(lambda x, t, _: x * (1 - t) / ((1 - t) ** 2 + t**2), lambda: torch.ones(1))
         return abs(end.item() - 1)
 
     assert forwards(EdmSolver(35)) == 68 and forwards(fast_solver(35)) <= 24

@@ -32,7 +32,9 @@ def test_our_decoder_gives_the_pixels_that_diffusers_gives(latent_frames):
 def test_the_decoder_compiles_as_one_graph_for_chunks_of_any_length(monkeypatch):
     graphs = []
     torch.compiler.reset()
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph))
+    monkeypatch.setattr(
+        torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
+    )
     vae = FastWanVae(random_vae())
     latents = torch.randn(1, 16, 5, 2, 3)
     expected = vae.decode(latents)
