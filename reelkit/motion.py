@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelkit.episode import Episode, Floats
-from reelkit.rotations import continuous_columns, continuous_schema, to_continuous
+from reelkit.rotations import continuous_columns, continuous_schema, to_continuous, turned
 from reelkit.schema import Schema, of_kind
 
 WINDOW_SECONDS = 0.4  # actions are averaged over this, so that jitter in a predicted state does not count as motion
@@ -25,7 +25,7 @@ class _Windows:
     """The terms of the regression, with one row for each window of an episode. The state is standardised."""
 
     pose: Floats  # a constant 1, and the mean state
-    moves: Floats  # the state's change over the window, and how much that differs LAG_FRAMES later
+    moves: Floats  # the state's change and its rotations' turning over the window, and how much that differs LAG_FRAMES later
     jacobian_terms: Floats  # the state's change times the pose, for a Jacobian that depends on the pose
     action: Floats  # the mean action
 
@@ -119,9 +119,11 @@ class ActionStateRegression:
         frames = starts[:, None] + np.arange(self._window_frames)  # [windows, frames in a window]
 
         pose = standardised[frames].mean(axis=1)
-        move = standardised[ends] - standardised[starts]
-        later_move = standardised[ends + LAG_FRAMES] - standardised[starts + LAG_FRAMES]
-        products = move[:, :, None] * (pose @ self._pose_axes)[:, None]  # [windows, continuous state, pose axes]
+        path = np.hstack([standardised, turned(state, self._schema.state)])
+        move = path[ends] - path[starts]
+        later_move = path[ends + LAG_FRAMES] - path[starts + LAG_FRAMES]
+        state_move = move[:, : len(self.continuous_state_dims)]
+        products = state_move[:, :, None] * (pose @ self._pose_axes)[:, None]
         num_windows, num_dims, num_axes = products.shape
         return _Windows(
             pose=np.column_stack([np.ones(num_windows), pose]),

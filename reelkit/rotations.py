@@ -86,6 +86,25 @@ def steps(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
     return difference(values[1:], values[:-1], dimensions)
 
 
+def turned(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
+    """Return how far each rotation has turned since the first row, in radians, as [T, turning axes].
+
+    An angle has one such axis. A quaternion has six, one for each pair of its components: its angular velocity, in the
+    fixed frame and in the turning one, is a linear function of their rates.
+    """
+    changes = steps(values, dimensions)
+    rates = [np.empty((len(changes), 0))]
+    first, second = np.triu_indices(QUATERNION_WIDTH, k=1)
+    for columns, group in groups(dimensions):
+        rotation = _moving_rotation(group)
+        before, change = values[:-1, columns], changes[:, columns]
+        if rotation == "quaternion":
+            rates.append(2 * (before[:, first] * change[:, second] - before[:, second] * change[:, first]))
+        elif rotation:
+            rates.append(change * (2 * math.pi / FULL_TURN[rotation]))
+    return np.pad(np.hstack(rates).cumsum(axis=0), ((1, 0), (0, 0)))
+
+
 def mean_row(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
     """Return the mean of the rows, [dimensions], in which each rotation is the mean rotation."""
     mean = to_continuous(values, dimensions).mean(axis=0, keepdims=True, dtype=np.float64)

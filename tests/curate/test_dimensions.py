@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from dreamreel.config import RunConfig
 from dreamreel.curate.audit import audit, audit_episodes
@@ -15,7 +17,10 @@ from dreamreel.curate.mix import mix
 from dreamreel.curate.stitch import stitch
 from dreamreel.locations import find_dataset
 from dreamreel.run.driver import run
+from reelkit.episode import Episode
 from reelkit.errors import InputError, WorkError
+from reelkit.lerobot.layout import DatasetSpec
+from reelkit.video.encoding import Encoding
 from tests.curate.test_audit import finding
 from tests.factories import continuations, edit_json, episode, failed, write
 from tests.support.decoded import Decoded
@@ -90,6 +95,26 @@ def one_jolt(rows):
 )
 def test_labels_that_the_robot_could_not_give_fail(hand, change, check):
     assert check in failed(audit_episodes(rollouts(hand, change), hand.schema, hand))
+
+
+def tumbling_episode(seed):
+    """The actions turn a quaternion from any orientation, and a heading in degrees that goes round and round."""
+    rng = np.random.default_rng(seed)
+    action = 0.05 * np.sin(np.arange(80)[:, None] * rng.uniform(0.05, 0.15, 4) + rng.uniform(0, 7, 4))
+    turns = Rotation.from_rotvec(action[:-1, :3])
+    orientations = accumulate(turns, lambda pose, turn: turn * pose, initial=Rotation.random(rng=rng))
+    heading = (rng.uniform(0, 360) + 200 * (action[:, 3].cumsum() - action[:, 3])) % 360
+    return Episode("tumble", np.c_[[each.as_quat(canonical=True) for each in orientations], heading], action, {})
+
+
+def test_deltas_are_measured_against_rotations_that_go_all_the_way_round(tmp_path):
+    like = DatasetSpec.new(20, "ball", [], list("xyzwh"), ["rx", "ry", "rz", "dh"], Encoding())
+    real = find_dataset(write(tmp_path, map(tumbling_episode, range(16)), like=like))
+    factors = [1, 0.5, 1, 0.7]
+    episodes = [replace(one, action=one.action * factors) for one in map(tumbling_episode, range(20, 30))]
+    result = audit_episodes(episodes, real.schema, real)
+    assert [row.gain for row in result.dimensions[5:]] == pytest.approx(factors, abs=0.03)
+    assert failed(result) == {"action size"}
 
 
 def test_a_turn_of_the_hand_at_a_seam_is_a_tear(hand, tmp_path):
