@@ -10,6 +10,7 @@ and a quaternion q becomes the ten distinct entries of the matrix q q^T.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from reelkit.schema import Dimension, Mode, Schema
 FULL_TURN = {"radians": 2 * math.pi, "degrees": 360.0}
 TURN_TOLERANCE = 1e-3  # of a full turn: how far rounding may take an angle past the end of its range
 QUATERNION_WIDTH = 4
+MIN_TARGET_DOT = 0.9  # between a quaternion of the state and the action that sets it, on average and in size
 _ROWS, _COLUMNS = np.triu_indices(QUATERNION_WIDTH)  # of the distinct entries of q q^T
 
 
@@ -84,6 +86,25 @@ def steps(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
     return difference(values[1:], values[:-1], dimensions)
 
 
+def turned(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
+    """Return how far each rotation has turned since the first row, in radians, as [T, turning axes].
+
+    An angle has one such axis. A quaternion has six, one for each pair of its components: its angular velocity, in the
+    fixed frame and in the turning one, is a linear function of their rates.
+    """
+    changes = steps(values, dimensions)
+    rates = [np.empty((len(changes), 0))]
+    first, second = np.triu_indices(QUATERNION_WIDTH, k=1)
+    for columns, group in groups(dimensions):
+        rotation = _moving_rotation(group)
+        before, change = values[:-1, columns], changes[:, columns]
+        if rotation == "quaternion":
+            rates.append(2 * (before[:, first] * change[:, second] - before[:, second] * change[:, first]))
+        elif rotation:
+            rates.append(change * (2 * math.pi / FULL_TURN[rotation]))
+    return np.pad(np.hstack(rates).cumsum(axis=0), ((1, 0), (0, 0)))
+
+
 def mean_row(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
     """Return the mean of the rows, [dimensions], in which each rotation is the mean rotation."""
     mean = to_continuous(values, dimensions).mean(axis=0, keepdims=True, dtype=np.float64)
@@ -125,7 +146,8 @@ def to_continuous(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
         part = values[:, columns]
         rotation = _moving_rotation(group)
         if rotation == "quaternion":
-            part = part[:, _ROWS] * part[:, _COLUMNS]
+            squared_lengths = np.square(part).sum(axis=1, keepdims=True)
+            part = part[:, _ROWS] * part[:, _COLUMNS] / np.where(squared_lengths > 0, squared_lengths, 1)
         elif rotation:
             radians = part * (2 * math.pi / FULL_TURN[rotation])
             part = np.hstack([np.cos(radians), np.sin(radians)])
@@ -158,6 +180,16 @@ def from_continuous(values: Floats, dimensions: Sequence[Dimension], start: Floa
     return np.hstack(parts)
 
 
+def with_signs_of_state(action: Floats, state: Floats, schema: Schema) -> Floats:
+    """Return actions in which a target quaternion has the sign of the state's, unless the dataset has another rule."""
+    signed = action.copy()
+    for target, reached in product(quaternions(schema.action), quaternions(schema.state)):
+        dots = (signed[:, target] * state[:, reached]).sum(axis=1, keepdims=True)
+        if _one_sided_component(schema.action[target]) is None and np.abs(dots).mean() > MIN_TARGET_DOT:
+            signed[:, target] *= np.where(dots < 0, -1, 1)
+    return signed
+
+
 def _moving_rotation(group: Sequence[Dimension]) -> str | None:
     """Return what kind of rotation a group is, or None if it is none or is constant."""
     return group[0].rotation if any(dimension.kind != "constant" for dimension in group) else None
@@ -167,7 +199,7 @@ def _continuous_group(group: Sequence[Dimension]) -> list[Dimension]:
     rotation = _moving_rotation(group)
     if rotation is None:
         return [replace(dimension, rotation=None) for dimension in group]
-    first = group[0]
+    first = next(dimension for dimension in group if dimension.kind != "constant")
     # A cosine or a square does not change sign with a delta, so it does not add up along an episode as deltas do.
     even_mode: Mode | None = "target" if first.mode else None
     if rotation != "quaternion":
@@ -200,12 +232,16 @@ def _nearest_quaternions(products: Floats, group: Sequence[Dimension]) -> Floats
 def _with_usual_signs(values: Floats, group: Sequence[Dimension], start: Floats | None) -> Floats:
     """Return quaternions [T, 4] with the signs that the dataset would give them."""
     middle = np.array([(dimension.low + dimension.high) / 2 for dimension in group])
-    # Many datasets keep one component, such as w, on one side of 0. This is how far each stays from the other side.
-    clearances = [-math.inf if each.kind == "constant" else max(each.low, -each.high) for each in group]
-    one_sided = int(np.argmax(clearances))
-    if clearances[one_sided] >= 0:
+    one_sided = _one_sided_component(group)
+    if one_sided is not None:
         signs = np.where(values[:, one_sided] * middle[one_sided] < 0, -1, 1)
     else:
         previous = np.vstack([middle if start is None else start, values[:-1]])
         signs = np.where((values * previous).sum(axis=1) < 0, -1, 1).cumprod()
     return np.asarray(values * signs[:, None] + 0.0)  # adding 0 turns -0.0 into 0.0
+
+
+def _one_sided_component(group: Sequence[Dimension]) -> int | None:
+    """Return the component, such as w, that a dataset keeps on one side of 0. Of several, it is the furthest from 0."""
+    clearances = [-math.inf if each.kind == "constant" else max(each.low, -each.high) for each in group]
+    return int(np.argmax(clearances)) if max(clearances) >= 0 else None

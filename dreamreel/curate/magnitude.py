@@ -9,6 +9,7 @@ from dreamreel.curate.sampling import evenly_spaced, generated_rows
 from reelkit.episode import Episode, Floats
 from reelkit.lerobot.reader import Dataset
 from reelkit.motion import ActionStateRegression
+from reelkit.rotations import to_continuous
 
 JACKKNIFE_BLOCKS = 12
 T_95 = 2.2  # Student's t for a 95% interval from that many blocks
@@ -49,13 +50,18 @@ def label_gains(episodes: Sequence[Episode], real: Dataset, regression: ActionSt
     real_sample = evenly_spaced(real.episodes, SAMPLED_REAL_EPISODES)
     real_given, real_expected = _given_and_expected(real_sample, regression)
     regression_errors = _rms(real_given - real_expected)
-    within_episode_stds = np.sqrt(np.mean([episode.action[:, dims].var(axis=0) for episode in real_sample], axis=0))
+    dimensions = real.schema.action
+    variances = [to_continuous(episode.action, dimensions)[:, dims].var(axis=0) for episode in real_sample]
+    within_episode_stds = np.sqrt(np.mean(variances, axis=0))
     errors = _rms(given - expected) / (within_episode_stds + 1e-12)
 
     gains = {}
-    for column, dimension in enumerate(dims):
+    for dimension, main_dim in enumerate(regression.main_action_dims):
+        if main_dim not in dims or dimensions[dimension].kind == "constant":
+            continue
+        column = dims.index(main_dim)
         expected_std = expected[:, column].std()
-        if expected_std <= MIN_MOTION * real.action[:, dimension].std():
+        if expected_std <= MIN_MOTION * regression.action_std[main_dim]:
             continue
         # The regression's own error can lean one way through a whole episode, so only more episodes average it out.
         min_margin = float(regression_errors[column] / expected_std / np.sqrt(len(episodes)))
