@@ -130,7 +130,8 @@ def resize_cameras(dataset: Dataset, size: tuple[int, int] | None) -> Dataset:
     template = replace(old, features=old.features | {key: _resized_feature(old, Camera(key, *size)) for key in keys})
 
     def resized(episode: Episode) -> Episode:
-        return replace(episode, videos={**episode.videos} | {key: Resized(episode.videos[key], *size) for key in keys})
+        videos = {key: Resized(video, *size) if key in keys else video for key, video in episode.videos.items()}
+        return replace(episode, videos=videos)
 
     return replace(dataset, template=template, episodes=list(map(resized, dataset.episodes)))
 
