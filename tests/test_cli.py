@@ -1,3 +1,5 @@
+import io
+import json
 import pickle
 import re
 import subprocess
@@ -158,3 +160,16 @@ def test_a_training_command_takes_a_setting_as_its_first_word(cli, tmp_path, com
 
 def test_the_version_is_printed(cli):
     assert cli("--version") == (0, f"dreamreel {__version__}\n", "")
+
+
+def test_a_terminal_that_shows_only_ascii_gets_escapes_and_valid_json(tmp_path, cli, monkeypatch):
+    (tmp_path / "trials.csv").write_text("policy,task,successes,trials\nA,té 🍵,3,9\nB,té 🍵,5,9\n", encoding="utf-8")
+
+    def printed(*options):
+        with monkeypatch.context() as patch:
+            patch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+            assert cli("compare", tmp_path / "trials.csv", "--out", tmp_path / f"out-{len(options)}", *options)[0] == 0
+        return terminal.buffer.getvalue()
+
+    assert rb"t\xe9 \U0001f375" in printed()
+    assert json.loads(printed("--json"))[0]["task"] == "té 🍵"

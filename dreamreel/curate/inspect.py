@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dreamreel.curate.dimension_table import action_modes, dimensions_table
 from dreamreel.curate.outliers import outlier_faults
 from dreamreel.curate.readable import describe, episodes_in, find_unreadable
 from dreamreel.locations import find_dataset
@@ -16,7 +17,7 @@ from reelkit.lerobot.labels import unclear_columns
 from reelkit.lerobot.layout import ACTION, LEROBOT_TOLERANCE_SECONDS, STATE, STATS
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.tables import read_bytes, to_numpy
-from reelkit.schema import Camera, Schema, names_of, of_kind
+from reelkit.schema import Camera, Mode, Schema, of_kind
 from reelkit.serialization import from_json
 from reelkit.text import cell, text_table
 
@@ -43,6 +44,7 @@ class Inspection:
     unreadable_episodes: list[int]  # their numbers, as a file for `convert --drop` holds them
     columns: dict[str, str]  # the column that is taken as the "state", and as the "action", where there is one
     depth_cameras: list[Camera]  # which are copied, and never given to a model
+    action_modes: list[Mode | None]  # whether each action dimension is a delta or a target
 
     def __str__(self) -> str:
         cameras = [(camera.key, f"{camera.width}x{camera.height}") for camera in self.schema.cameras]
@@ -52,7 +54,7 @@ class Inspection:
             self._headline(),
             text_table(("split", "episodes"), self.splits.items()),
             text_table(("camera", "size"), cameras),
-            self._dimensions_table(),
+            dimensions_table(self.schema, self.action_modes),
             text_table(("episodes", "task"), tasks[:MAX_LISTED]),
             self._problems(),
         ]
@@ -71,13 +73,6 @@ class Inspection:
             if key not in (STATE, ACTION):
                 text += f"\nthe {vector} is the column {cell(key)}"
         return text
-
-    def _dimensions_table(self) -> str:
-        rows = []
-        for vector, dimensions in ("state", self.schema.state), ("action", self.schema.action):
-            for index, (name, dimension) in enumerate(zip(names_of(dimensions), dimensions, strict=True)):
-                rows.append((vector, f"{index} {name}", dimension.meaning, dimension.low, dimension.high))
-        return text_table(("", "dimension", "kind", "lowest", "highest"), rows)
 
     def _problems(self) -> str:
         problems = [f"unreadable: {text}" for text in self.unreadable] + [f"fault: {text}" for text in self.faults]
@@ -120,6 +115,7 @@ def inspect(dataset: str | Path) -> Inspection:
         unreadable_episodes=episodes_in(unreadable),
         columns={vector: key for vector, key in columns.items() if key in spec.features},
         depth_cameras=[camera for camera in spec.all_cameras if camera.key in spec.depth],
+        action_modes=action_modes(opened),
     )
 
 

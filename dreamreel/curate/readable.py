@@ -1,5 +1,6 @@
 """Finding all the episodes that cannot be read, and not only the first."""
 
+import shlex
 from collections import defaultdict
 
 from dreamreel.curate.selection import advise_keeping, format_numbers
@@ -50,15 +51,24 @@ def episodes_in(unreadable: Unreadable) -> list[int]:
     return sorted({number for numbers in unreadable.values() for number in numbers})
 
 
+def summarise(dataset: Dataset, unreadable: Unreadable) -> list[str]:
+    """Return the lines with which an error about unreadable episodes begins."""
+    headline = f"episodes {format_numbers(episodes_in(unreadable))} of {dataset.location} cannot be read"
+    return [headline, *describe(unreadable)[:MAX_LISTED_CAUSES]]
+
+
 def require_readable(dataset: Dataset) -> None:
     """Raise InputError, which names them all, if any episodes cannot be read. No frame is decoded."""
     unreadable = find_unreadable(dataset, decode=False)
     if not unreadable:
         return
-    numbers = episodes_in(unreadable)
-    lines = [f"episodes {format_numbers(numbers)} of {dataset.location} cannot be read"]
-    lines += describe(unreadable)[:MAX_LISTED_CAUSES]
-    if kept := set(dataset.numbers).difference(numbers):
+    lines = summarise(dataset, unreadable)
+    if dataset.state.size and not dataset.state.any():
+        lines.append(
+            "its state is all zeros, so its rows may be placeholders; an IDM gives each frame a new row: "
+            f"dreamreel idm label IDM {shlex.quote(dataset.location)} --real REAL --batch FILE --out NEW"
+        )
+    elif kept := set(dataset.numbers).difference(episodes_in(unreadable)):
         lines.append(f"list them in a file for `convert --drop`, or {advise_keeping(dataset.location, kept)}")
     raise InputError("\n  ".join(lines))
 

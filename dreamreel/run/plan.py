@@ -23,7 +23,7 @@ from gen import guardrail
 from gen.card import Card
 from gen.families import family_of
 from gen.gates import ChunkGate
-from gen.load import check_sampler, machine_checks
+from gen.load import check_context, check_sampler, machine_checks
 from gen.sources import pinned
 from idm.gates import LabelGate
 from idm.source import IdmSource
@@ -162,6 +162,7 @@ def make_plan(config: RunConfig, store: Store | None = None) -> Plan:
     card, idm = _find_models(config, dataset)
     require_labels(dataset)
     check_sampler(card, config.sampler)
+    check_context(card, config.context)
     gate_code = UserCode.read(config.extra_gates) if config.extra_gates else None
     extra_gates(gate_code)
     return Plan(config, run_store, dataset, card, idm, gate_code, make_entries(config, dataset, card))

@@ -36,7 +36,9 @@ class EncodedEpisode:
         for video in packed.values():
             for clip in video.clips:
                 clip.check_packets()  # copying decodes nothing, and would pass damage on
-        return cls(packed, {key: histogram(videos[key], _num_samples(number)) for key in keys})
+        # Frames that were just encoded are cheaper to read than their source, and are what a trainer sees.
+        sampled = {key: video.clips[0] if len(video.clips) == 1 else videos[key] for key, video in packed.items()}
+        return cls(packed, {key: histogram(video, _num_samples(number)) for key, video in sampled.items()})
 
     def with_depth(self, depth: Mapping[str, Video], template: DatasetSpec, number: int) -> "EncodedEpisode":
         """Return this with the template's depth cameras too. Those that are images in the rows have no packets."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelkit.episode import Video
+from reelkit.errors import WorkError
 from reelkit.video.clips import Clip, Joined
 from reelkit.video.encoding import Encoding, encode, encode_losslessly, rational_fps
 
@@ -52,8 +53,20 @@ def pack(video: Video, fps: float, encoding: Encoding) -> Packed:
 def pack_losslessly(clip: Clip, fps: float, codec: str) -> Packed:
     """Return packets in `codec` that decode to exactly the clip's values. They are copied where possible."""
     if clip.file.index.codec != codec or not _decodes_alone(clip, allow_reordering=True):
-        clip = Clip.of(encode_losslessly(clip.file.raw_frames(clip.in_file), fps, codec), len(clip))
+        encoded = Clip.of(encode_losslessly(clip.file.raw_frames(clip.in_file), fps, codec), len(clip))
+        _require_same_values(clip, encoded)
+        clip = encoded
     return _packed([clip])
+
+
+def _require_same_values(original: Clip, encoded: Clip) -> None:
+    """Check an encoder's work. x265 has settings and sizes at which its lossless mode changes values."""
+    for frames in zip(*(clip.file.raw_frames(clip.in_file) for clip in (original, encoded)), strict=True):
+        if not np.array_equal(*(frame.to_ndarray(format="gray16le") for frame in frames)):
+            raise WorkError(
+                f"this FFmpeg cannot encode {original.file.name} again without changing its values\n"
+                "  leave that camera out with `convert --camera NAME=`"
+            )
 
 
 def _packed(clips: list[Clip]) -> Packed:

@@ -75,7 +75,7 @@ def test_a_mix_renumbers_the_columns_that_number_tasks(tmp_path):
 def test_datasets_that_order_their_dimensions_differently_are_not_mixed(tmp_path):
     first = annotated(tmp_path / "a", {"open it": "Open"})
     second = annotated(tmp_path / "b", {"open it": "Open"}, 2, {"state": {"hand": {"start": 2, "end": 4}}})
-    with pytest.raises(InputError, match='state "hand" is in dimensions 0 to 2 .* and 2 to 4'):
+    with pytest.raises(InputError, match=r'state "hand" is in dimensions 0 to 2 .* and 2 to 4'):
         mix(first, second, tmp_path / "mix", force=True)
 
 

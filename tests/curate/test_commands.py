@@ -1,7 +1,6 @@
 """The dataset commands as they are typed, and the advice of their errors as it is followed."""
 
 import json
-import shlex
 import shutil
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ import pytest
 from dreamreel.locations import find_dataset
 from tests.factories import (
     AWKWARD,
+    advised,
     contents,
     continuations,
     dataset,
@@ -20,12 +20,6 @@ from tests.factories import (
     with_splits,
     write,
 )
-
-
-def advised(message, out):
-    """Return the words of the command that a message advises, with `out` in place of NEW."""
-    line = message.partition(": dreamreel ")[2].partition("\n")[0]
-    return [out if word == "NEW" else word for word in shlex.split(line)]
 
 
 def test_convert_keeps_what_meets_every_choice(toy, tmp_path, cli):
@@ -68,7 +62,7 @@ def test_episodes_with_nan_are_named_by_their_own_numbers_and_can_be_left_out(tm
     edit_rows(source / "data/chunk-000/episode_000002.parquet", lambda rows: rows[3].update(action=[np.nan, 0, 1]))
     code, _, message = cli("convert", source, "--episodes", "1-2", "--out", tmp_path / "out")
     assert code == 2 and "episodes 2 of" in message
-    assert cli(*advised(message, tmp_path / "out"))[0] == 0 and contents(tmp_path / "out") == contents(source)[1:2]
+    assert cli(*advised(message, NEW=tmp_path / "out"))[0] == 0 and contents(tmp_path / "out") == contents(source)[1:2]
 
 
 def test_a_mix_without_a_safe_evaluation_split_points_to_the_held_out_episodes(toy, tmp_path, cli):
@@ -76,7 +70,7 @@ def test_a_mix_without_a_safe_evaluation_split_points_to_the_held_out_episodes(t
     rollouts = write(tmp_path / "b1", continuations(toy, 8))
     code, printed, message = cli("mix", real, rollouts, "--out", tmp_path / "b2", "--json")
     assert code == 0 and json.loads(printed)["eval_split"] == 0
-    assert cli(*advised(message, tmp_path / "val"))[0] == 0
+    assert cli(*advised(message, NEW=tmp_path / "val"))[0] == 0
     assert contents(tmp_path / "val") == contents(real)[8:] and not find_dataset(tmp_path / "val").splits.get("train")
 
 

@@ -19,10 +19,11 @@ from gen.load import load_model
 from reelkit.episode import Origin
 from reelkit.errors import InputError, WorkError
 from reelkit.hashing import seed_from
-from tests.factories import CAMERAS, contents, continuations, dataset, edit_json, episode, files, write
+from tests.factories import CAMERAS, advised, contents, continuations, dataset, edit_json, episode, files, write
 from tests.support.decoded import Decoded
 from tests.support.hub_server import serving_as_hub
 from tests.support.mishaps import zero_middle
+from tests.support.raw_datasets import TOP, RawCamera, write_raw
 
 
 @pytest.fixture
@@ -327,3 +328,18 @@ def test_a_run_with_failed_entries_is_taken_only_by_its_exports_name(hub, real, 
         assert code == 2 and "not complete: 1 entries failed" in message and not hub.changes
     assert message.split()[-1] == result.dataset
     assert len(find_dataset(convert(result.dataset, tmp_path / "out")).episodes) == 2
+
+
+def test_images_beside_the_rows_are_pushed_by_way_of_the_advised_copy(hub, tmp_path, cli):
+    source = write_raw(tmp_path / "my data", cameras={TOP: RawCamera("paths")}, keys=("state", "actions"))
+    code, _, refusal = cli("push", source, "lab/x")
+    assert code == 2 and not hub.changes
+    assert cli(*advised(refusal, NEW=tmp_path / "copy"))[0] == cli("push", tmp_path / "copy", "lab/x")[0] == 0
+    assert contents("hf://lab/x") == contents(source)
+
+
+def test_scenes_stay_private_and_the_push_says_so(hub, tmp_path, capsys):
+    side_files = dict.fromkeys(["extras/episode_000000/model.xml", "extras/dataset_meta.json"], "/home/kim/assets")
+    push(write_raw(tmp_path / "in", files=side_files), "lab/x")
+    assert not any(b"/home/kim" in data for data in hub.commits[-1].values())
+    assert "files: extras/episode_*, extras/dataset_meta.json" in capsys.readouterr().err

@@ -13,6 +13,7 @@ from dreamreel.curate.inspect import inspect
 from dreamreel.curate.mix import mix
 from dreamreel.curate.receipt import real_episode_digests
 from reelkit.lerobot.reader import open_dataset
+from reelkit.video.encoding import encode_losslessly
 from tests.support.raw_datasets import (
     DEPTH,
     FPS,
@@ -78,6 +79,18 @@ def test_depth_keeps_its_values_through_both_versions_and_is_no_colour_camera(tm
     assert [one.key for one in report.schema.cameras] == [TOP] and [one.key for one in report.depth_cameras] == [DEPTH]
     assert not report.unreadable and not [fault for fault in report.faults if DEPTH in fault]
     assert list(open_dataset(copy).episodes[0].views()) == [TOP]
+
+
+def test_an_encoder_that_changes_depth_is_caught(tmp_path, cli, monkeypatch):
+    def blurring(frames, *settings):
+        coarse = (av.VideoFrame.from_ndarray(frame.to_ndarray() & 0xFFE, format="gray12le") for frame in frames)
+        return encode_losslessly(coarse, *settings)
+
+    monkeypatch.setattr("reelkit.video.muxer.encode_losslessly", blurring)
+    command = "convert", with_depth(tmp_path / "in", depth_camera()), "--out", tmp_path / "out"
+    code, _, refusal = cli(*command)
+    assert code == 1 and "--camera NAME=" in refusal
+    assert cli(*command, "--camera", f"{DEPTH}=")[0] == 0
 
 
 LINEAR = {"is_depth_map": True, "video.use_log": False, "video.depth_min": 1.0, "video.depth_max": 5.095}

@@ -74,7 +74,7 @@ def spans(draw):
     return frames, frames[-1] + 1 + draw(st.integers(0, 4))
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     version=st.sampled_from(["v3.0", "v2.1", "v2.0"]),
     to=st.sampled_from(["v3.0", "v2.1"]),

@@ -53,7 +53,8 @@ class RawCamera:
 
 def depth_camera(storage="video", **changes):
     info = {"is_depth_map": True, "depth_unit": "mm"}
-    settings = {"draw": depth_codes, "encoder": "libx265", "pix_fmt": "gray12le", "options": {"g": "4"}, "info": info}
+    settings = {"draw": depth_codes, "encoder": "libx265", "pix_fmt": "gray12le", "info": info}
+    settings["options"] = {"g": "4", "bf": "0"}  # with B-frames, x265 is not lossless at this small size
     return RawCamera(storage, **settings | changes)
 
 
