@@ -1,6 +1,7 @@
 """lerobot's side of benchmarks.hdf5: a loop over its writer. It runs in lerobot's environment, which needs h5py too.
 
-It writes what `dreamreel convert` writes, with the same encoder settings. Streaming is lerobot's faster way.
+It writes what `dreamreel convert` writes, with the same encoder settings. Streaming, with one thread for each
+camera, takes less time than lerobot's defaults and than its image writer's threads.
 """
 
 import gzip
@@ -60,6 +61,7 @@ def convert(source, out):
                     root=out,
                     rgb_encoder=RGBEncoderConfig(**ENCODER),
                     streaming_encoding=True,
+                    encoder_threads=1,
                     encoder_drop_on_full=False,
                 )
             for step in range(len(columns["action"])):

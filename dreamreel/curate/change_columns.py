@@ -114,6 +114,7 @@ def _changed_modality(template: DatasetSpec, choice: Choice) -> str:
     modality = json.loads(true_part(template.modality, template.features))
     widths = _widths(template)
     gone = {*moved_columns(template, choice), *(KEYS[vector] for vector in choice)}
+    lost = []
     for group in KEYS:
         entries = {}
         for name, entry in (modality.get(group) or {}).items():
@@ -123,10 +124,12 @@ def _changed_modality(template: DatasetSpec, choice: Choice) -> str:
             if place := _find(dimensions, choice, group):
                 entries[name] = _moved_entry(entry, group, *place)
             elif column in gone:
-                log.info(f"modality.json loses {group}.{name}, since the copy does not have those dimensions in a row")
+                lost.append(f"{group}.{name}")
             else:
                 entries[name] = entry
         modality[group] = entries | _new_entries(choice.get(group, ()), group, entries)
+    if lost:
+        log.info(f"left out of modality.json, since the copy has only part or none of them: {', '.join(lost)}")
     return to_json(modality, indent=2).decode()
 
 

@@ -10,7 +10,7 @@ from dreamreel.curate.change_columns import change_columns, choose_columns, move
 from dreamreel.curate.convert_checks import require_undamaged, require_usable
 from dreamreel.curate.convert_options import DEFAULT_FORMAT, ConvertOptions
 from dreamreel.curate.drop_list import dropped
-from dreamreel.curate.hdf5 import hdf5_files, log_reading, open_demos
+from dreamreel.curate.hdf5 import hdf5_files, log_reading, name_of, open_demos
 from dreamreel.curate.repeats import linking_repeats, original_number
 from dreamreel.curate.selection import (
     ALL_SPLITS,
@@ -96,7 +96,7 @@ def _convert_hdf5(files: Mapping[str, Sequence[str]], options: ConvertOptions) -
     store = open_out(options.out)
     require_free(store)  # before the files are listed, which can take minutes
     reader = open_demos(files, options)
-    whole = reader.dataset(location=_name_of(options.sources))
+    whole = reader.dataset(location=name_of(options.sources))
     new_keys = choose_cameras(whole.template, options.cameras)
 
     chosen = _select(whole, options, subsets_of(reader.demos))
@@ -106,10 +106,6 @@ def _convert_hdf5(files: Mapping[str, Sequence[str]], options: ConvertOptions) -
     log_reading(reader)
     carry.log_left_out(chosen, copy.template, renamed=[key for key, new_key in new_keys.items() if new_key])
     return store.location
-
-
-def _name_of(sources: Sequence[str]) -> str:
-    return sources[0] if len(sources) == 1 else f"{sources[0]} and {len(sources) - 1} more"
 
 
 def _convert_lerobot(options: ConvertOptions) -> str:

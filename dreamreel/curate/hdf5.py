@@ -175,13 +175,12 @@ def log_reading(reader: DemoReader) -> None:
         log.info(f"the pictures are stored upside down, and were turned upright: {_locations(turned)}")
     if late := [recording for recording in recordings if recording.is_from_libero]:
         log.info(f"LIBERO records each observation after its action, and the rows keep that order: {_locations(late)}")
-    if not reader.instruction:
-        unnamed = dict.fromkeys(demo.recording for demo in reader.demos if not demo.instruction and not demo.damage)
-        for recording in unnamed:
-            log.info(
-                f'demos in {recording.file.location} have no instruction, and got "{stand_in_instruction(recording)}"; '
-                "--instruction TEXT gives another"
-            )
+    unnamed = [demo.recording for demo in reader.demos if not demo.instruction and not demo.damage]
+    if unnamed and not reader.instruction:
+        stand_ins = ", ".join(dict.fromkeys(f'"{stand_in_instruction(recording)}"' for recording in unnamed))
+        log.info(
+            f"demos in {_locations(unnamed)} have no instruction, and got {stand_ins}; --instruction gives another"
+        )
     if not reader.state:
         log.info("the demos have no observation but pictures, so the dataset has no state")
     if subsets := subsets_of(reader.demos):
@@ -191,5 +190,9 @@ def log_reading(reader: DemoReader) -> None:
 
 
 def _locations(recordings: Sequence[Recording]) -> str:
-    others = f" and {len(recordings) - 1} more files" if len(recordings) > 1 else ""
-    return recordings[0].file.location + others
+    return name_of(list(dict.fromkeys(recording.file.location for recording in recordings)))
+
+
+def name_of(locations: Sequence[str]) -> str:
+    """Return a short name for several files or folders, for messages."""
+    return locations[0] if len(locations) == 1 else f"{locations[0]} and {len(locations) - 1} more"

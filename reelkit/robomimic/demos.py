@@ -19,7 +19,7 @@ ACTIONS = "actions"
 STATES = "states"  # the simulator's, which are part of the scene
 OBSERVATIONS = "obs/"
 NEXT_OBSERVATIONS = "next_obs"  # the same observations, one step later
-JSON_ATTRIBUTES = "env_args", "env_info", "ep_meta"  # RoboCasa's `extras/` holds these as objects, not as text
+JSON_ATTRIBUTES = "env_args", "env_info", "ep_meta", "problem_info"  # these hold JSON as text
 INSTRUCTION_KEYS = "lang", "language_instruction", "instruction", "task_description", "env_lang"
 
 
@@ -59,7 +59,7 @@ class Array:
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """One file, with what it says about all of its demos."""
+    """One file, with what it says about its demos. A demo with `env_args` of its own has a copy with those."""
 
     file: Hdf5File
     attributes: dict[str, Any]  # of the group `data`
@@ -157,7 +157,7 @@ def read_attributes(group: Any, where: str, leave_out: tuple[str, ...] = ()) -> 
 def _environment(attributes: dict[str, Any], file: Hdf5File) -> Environment:
     try:
         return Environment.of(attributes.get("env_args") or {})
-    except (AttributeError, TypeError):
+    except (AttributeError, TypeError, ValueError, IndexError):
         raise InputError(
             f"env_args in {file.location} is not as robomimic writes it\n"
             "  it must be a JSON object with env_name, and with an object under env_kwargs"
@@ -165,8 +165,8 @@ def _environment(attributes: dict[str, Any], file: Hdf5File) -> Environment:
 
 
 def _read_masks(root: Any) -> dict[str, frozenset[str]]:
-    masks = root.get("mask", {})
-    return {name: frozenset(plain(np.ravel(masks[name][()]))) for name in masks}
+    masks = root["mask"] if isinstance(root.get("mask"), h5py.Group) else {}
+    return {name: frozenset(plain(np.ravel(masks[name][()]))) for name in masks if _is_array(masks, name)}
 
 
 def _is_array(group: Any, name: str) -> bool:
@@ -180,6 +180,9 @@ def _list_demo(recording: Recording, data: Any, name: str) -> Demo:
     try:
         group = data[name]
         attributes = read_attributes(group, "it", leave_out=("model_file",))
+        if "env_args" in attributes:  # a file that was merged from several tasks
+            own = recording.attributes | {"env_args": attributes["env_args"]}
+            recording = replace(recording, attributes=own, environment=_environment(own, recording.file))
         instruction = _instruction(attributes) or _instruction(recording.attributes)
         return Demo(recording, name, dict(_list_arrays(group)), frozenset(group.attrs), instruction)
     except (*DAMAGE_ERRORS, InputError) as error:
@@ -199,8 +202,8 @@ def _list_arrays(group: Any, prefix: str = "") -> Iterator[tuple[str, Array]]:
 
 def _instruction(attributes: Mapping[str, Any]) -> str | None:
     """Return the instruction among a demo's or a file's attributes."""
-    if "problem_info" in attributes:  # LIBERO's, which may be a list of words and have quotes around it
-        words = from_json(attributes["problem_info"], "problem_info").get("language_instruction") or ""
+    if isinstance(problem := attributes.get("problem_info"), dict):
+        words = problem.get("language_instruction") or ""  # LIBERO's may be a list of words, and have quotes around it
         text = words if isinstance(words, str) else " ".join(map(str.strip, words))
         if text := text.strip().strip('"'):
             return text

@@ -32,11 +32,12 @@ class Environment:
         settings = env_args.get("env_kwargs") or {}
         robots = settings.get("robots")
         default_fps = ROBOSUITE_CONTROL_HZ if env_args.get("type") == ROBOSUITE else None
+        fps = settings.get("control_freq", default_fps)
         arm = _arm_controller(settings.get("controller_configs") or {})
         return cls(
             name=env_args.get("env_name"),
             robot="+".join(robots) if isinstance(robots, list) else robots,
-            fps=settings.get("control_freq", default_fps),
+            fps=None if fps is None else float(fps),
             controller=arm.get("type"),
             takes_deltas=arm.get("control_delta", True) and arm.get("input_type") != "absolute",
         )

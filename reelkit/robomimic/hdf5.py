@@ -49,11 +49,15 @@ class Hdf5File:
 
 
 def plain(attribute: Any) -> Any:
-    """Return the value of an attribute as text, a number or a list of them."""
+    """Return the value of an attribute as text, a number or a list of them. Any other value becomes None."""
     value = attribute.tolist() if isinstance(attribute, np.ndarray | np.generic) else attribute
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    if isinstance(value, str):
+        value = value.encode(errors="surrogateescape")  # as h5py has decoded it
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, int | float) else None
 
 
 def read_rows(array: Any, numbers: Sequence[int]) -> NDArray[Any]:
@@ -81,14 +85,23 @@ def _inflate_rows(array: Any, wanted: NDArray[np.int64]) -> NDArray[Any]:
     threads wait. That takes longer than encoding the video. numpy and zlib are three times as fast, and run in threads.
     """
     chunk_shape, dtype = array.chunks, array.dtype
-    row_shape = array.shape[1:]
-    rows = np.empty((len(wanted), *row_shape), dtype)
+    regions = list(_regions(array))
+    rows = np.empty((len(wanted), *array.shape[1:]), dtype)
     for first in np.unique(wanted - wanted % chunk_shape[0]).tolist():
-        start, stop = np.searchsorted(wanted, [first, first + chunk_shape[0]])
+        start, stop = np.searchsorted(wanted, [first, first + chunk_shape[0]]).tolist()
         in_chunk = wanted[start:stop] - first
-        for _, *region in array.iter_chunks((slice(first, first + 1), *(slice(0, size) for size in row_shape))):
-            is_stored_raw, data = array.id.read_direct_chunk((first, *(side.start for side in region)))
+        for corner, in_row, inside in regions:
+            is_stored_raw, data = array.id.read_direct_chunk((first, *corner))
             chunk = np.frombuffer(data if is_stored_raw else zlib.decompress(data), dtype).reshape(chunk_shape)
-            inside = (slice(side.stop - side.start) for side in region)  # a chunk at the edge reaches past the array
-            rows[start:stop, *region] = chunk[in_chunk, *inside]
+            rows[start:stop, *in_row] = chunk.take(in_chunk, axis=0)[:, *inside]
     return rows
+
+
+def _regions(array: Any) -> Iterator[tuple[list[int], list[slice], list[slice]]]:
+    """Yield for each chunk of the first row its corner, the part of the row that it holds, and where it holds that.
+
+    The last is all of the chunk, unless it reaches past the array's edge.
+    """
+    first_row = slice(0, 1), *(slice(0, size) for size in array.shape[1:])
+    for _, *in_row in array.iter_chunks(first_row):
+        yield [side.start for side in in_row], in_row, [slice(side.stop - side.start) for side in in_row]

@@ -58,7 +58,7 @@ def _dataset_meta(recordings: Sequence[Recording]) -> bytes:
 
 def _source(demo: Demo, file_name: str) -> bytes:
     with demo.recording.file.open(demo.member) as group:
-        others = read_attributes(group, str(demo), leave_out=("model_file", "ep_meta", *COUNTS))
+        others = read_attributes(group, str(demo), leave_out=("model_file", "ep_meta", "env_args", *COUNTS))
     return to_json({"file": file_name, "demo": demo.name, "masks": demo.masks, "attributes": others}, indent=2)
 
 

@@ -18,6 +18,7 @@ from dreamreel.curate.convert import convert
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
 from reelkit.robomimic.hdf5 import read_rows
+from tests.conftest import ROOT
 from tests.factories import AWKWARD, files, numbers
 from tests.support.robomimic_files import HELDOUT_ACTION, HELDOUT_STATE, demo, env_args, write_robomimic
 
@@ -83,6 +84,14 @@ def test_the_heldout_schema_is_one_command(tmp_path, cli, version, compression):
     assert list(modality["action"]) == ["end_effector_position", "end_effector_rotation", "gripper_close"]
 
 
+def test_the_documented_command_works(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_robomimic("kitchens/OpenDrawer/demo_im128.hdf5", demos(0))
+    command = (ROOT / "docs/convert.md").read_text().split("```sh\n")[1].split("```")[0].replace("\\\n", "")
+    assert cli(*shlex.split(command)[1:])[0] == 0
+    assert open_dataset("data/b0").state.shape == (4, 16) and open_dataset("data/b0").action.shape == (4, 7)
+
+
 def test_scenes_are_kept_and_each_episode_keeps_the_environment_of_its_file(tmp_path):
     recorded = demos(0, 1, 2)
     write_robomimic(tmp_path / "in/task_2/demo.hdf5", recorded[:2], env_args("OpenDrawer"))
@@ -100,6 +109,14 @@ def test_scenes_are_kept_and_each_episode_keeps_the_environment_of_its_file(tmp_
     source = read_json(tmp_path / "out/extras/episode_000001/source.json")
     assert (source["file"], source["demo"]) == ("task_10/demo.hdf5", "demo_0")
     assert "env_args" not in read_json(tmp_path / "out/extras/dataset_meta.json")
+
+
+def test_a_demo_in_a_merged_file_keeps_its_own_environment(tmp_path):
+    recorded = [demo(0, 4), without(demo(1, 4), "ep_meta") | {"env_args": json.dumps(env_args("Coffee_D0"))}]
+    convert(write_robomimic(tmp_path / "a.hdf5", recorded), tmp_path / "out", state="robot0_joint_pos")
+    assert read_json(tmp_path / "out/extras/episode_000001/dataset_meta.json")["env_args"] == env_args("Coffee_D0")
+    assert read_json(tmp_path / "out/extras/dataset_meta.json") == {}
+    assert [episode.task for episode in open_dataset(tmp_path / "out").episodes] == ["open the drawer", "Coffee_D0"]
 
 
 def test_the_same_file_gives_the_same_dataset_wherever_it_lies_and_however_often_it_is_named(tmp_path):

@@ -76,7 +76,11 @@ def test_names_declarations_and_modality_follow_their_dimensions(gr00t, tmp_path
     assert np.array_equal(after.state, np.c_[0 * before.state[:, 0], before.state[:, [2, 0]], before.action[:, 2]])
     assert np.array_equal(after.action, before.action[:, [2, 0, 1]])
     assert [each.name for each in after.schema.state] == ["pad_0", "finger", "x", "grip"]
-    assert [(each.name, each.mode) for each in after.schema.action] == [("grip", None), ("dx", "delta"), ("dy", "delta")]
+    assert [(each.name, each.mode) for each in after.schema.action] == [
+        ("grip", None),
+        ("dx", "delta"),
+        ("dy", "delta"),
+    ]
     modality = modality_of(tmp_path / "out")
     assert modality["action"] == {"grip": {"start": 0, "end": 1}, "step": {"start": 1, "end": 3, "absolute": False}}
     assert modality["state"]["finger"] == {"start": 1, "end": 2} and "position" not in modality["state"]
