@@ -1,5 +1,7 @@
 """NVIDIA's batch file: a JSON list with one object for each video."""
 
+import posixpath
+import shlex
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,18 @@ import numpy as np
 
 from dreamreel.curate.sampling import evenly_spaced
 from dreamreel.job_copy import as_submitted
-from reelkit.episode import Episode, Origin
+from reelkit.episode import Episode, Frames, Origin
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset, fingerprint
 from reelkit.serialization import from_json, parse_as
-from reelkit.storage.locations import open_file
+from reelkit.storage.locations import open_file, open_store
+from reelkit.video.clips import VideoFile
+from reelkit.video.images import decode_image
 from reelkit.video.thumbnails import distance, thumbnails
+
+BATCH_FILE = "batch.json"  # its name in a folder of clips
+OUTPUT_VIDEO = "output_video"  # the key that names an entry's clip. It stays among the user's own keys
+VIDEO_SUFFIXES = ".mp4", ".mov", ".mkv", ".webm", ".avi"
 
 # The test of whether a dataset's episodes are in the batch file's order.
 SAMPLED_EPISODES = 16
@@ -21,6 +29,14 @@ MIN_COMPARED_EPISODES = 3
 MAX_DISTANCE_RATIO = 1.5  # a first frame's distance from its own start frame, over that from the nearest start frame
 NOISE_GREY_LEVELS = 1
 MAX_MISMATCHED_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Generated:
+    """What a run knows of a clip, which `dreamreel videos` writes into its entry."""
+
+    model: str | None = None  # the id of the world model
+    finished: bool | None = None  # whether its task looked done at the end
 
 
 @dataclass(frozen=True)
@@ -33,7 +49,19 @@ class Item:
     init_frame: int | None = None  # the frame of that episode
     seed: int | None = None
     start_state: tuple[float, ...] | None = None  # the robot's, in the start image
+    dreamreel: Generated | None = None
     extra: dict[str, Any] = field(default_factory=dict, hash=False)  # the user's own keys
+
+    @property
+    def start(self) -> tuple[int, int] | None:
+        """The real episode and frame, or None for an item that starts from an image."""
+        if self.heldout_ep_idx is None or self.init_frame is None:
+            return None
+        return self.heldout_ep_idx, self.init_frame
+
+    def output_name(self, entry: int) -> str:
+        """Return the file of this item's clip. Without `output_video`, NVIDIA's script names it by its entry."""
+        return str(self.extra.get(OUTPUT_VIDEO) or f"output_{entry}.mp4").replace("\\", "/")
 
 
 _KNOWN_KEYS = {item_field.name for item_field in fields(Item)} - {"extra"}
@@ -91,6 +119,23 @@ def _check_episode_start(item: Item, real: Dataset, where: str) -> None:
         raise InputError(f"{where} starts in a real episode, whose state is known: leave out start_state")
 
 
+def find_start_image(typed: str, batch: str | Path) -> str:
+    """Return the location of an `input_video`: beside the batch file, or else as typed, as NVIDIA reads it."""
+    if "://" in typed:
+        return typed
+    path = typed.replace("\\", "/")
+    folder = posixpath.dirname(str(batch)) or "."
+    return posixpath.join(folder, path) if open_store(folder).exists(path) else path
+
+
+def read_start_image(location: str, data: bytes) -> Frames:
+    """Return the image in a file's bytes, or a video's last frame, as uint8 [1, H, W, 3]."""
+    if location.lower().endswith(VIDEO_SUFFIXES):
+        video = VideoFile(location, data)
+        return video.decode([video.num_frames - 1])
+    return decode_image(data, location)
+
+
 def origin_in(real: Dataset, episode: int | None, start_frame: int, seed: int | None) -> Origin:
     """Return the origin of a rollout that begins in a real episode, or in a start image if `episode` is None."""
     origin = Origin(
@@ -107,31 +152,58 @@ def origin_in(real: Dataset, episode: int | None, start_frame: int, seed: int | 
     return replace(origin, scene=source.origin.scene, episode_id=fingerprint(source))
 
 
+def item_origin(item: Item, entry: int, real: Dataset, stored: Origin) -> Origin:
+    """Return the origin that an item gives a clip, with what only the clip's `stored` origin knows."""
+    generated = item.dreamreel or Generated(stored.model, stored.finished)
+    return replace(
+        origin_in(real, item.heldout_ep_idx, item.init_frame or 0, item.seed),
+        entry=entry,
+        start_image=item.input_video,
+        batch=item.extra or None,
+        model=generated.model,
+        idm=stored.idm,
+        real_frames=stored.real_frames,
+        finished=generated.finished,
+    )
+
+
 def with_origins(dataset: Dataset, real: Dataset, batch: str | Path | None) -> list[Episode]:
-    """Return the dataset's episodes, with the origins that a batch file gives them, if there is one."""
+    """Return the dataset's episodes, with the origins that a batch file gives them, if there is one.
+
+    The file lists them in episode order, unless they have their origins from it already.
+    """
     if batch is None:
         return dataset.episodes
     items = read_batch(batch, real)
+    if all(_is_matched(episode.origin, items, real) for episode in dataset.episodes):
+        return dataset.episodes
     if len(items) != len(dataset.episodes):
         raise InputError(
-            f"{batch} has {len(items)} entries, and {dataset.location} has {len(dataset.episodes)} episodes"
+            f"{batch} has {len(items)} entries, and {dataset.location} has {len(dataset.episodes)} episodes\n"
+            f"  {_advice_to_match(dataset, real, batch)}"
         )
-    episodes = []
-    for entry, (item, episode) in enumerate(zip(items, dataset.episodes, strict=True)):
-        stored = episode.origin
-        origin = replace(
-            origin_in(real, item.heldout_ep_idx, item.init_frame or 0, item.seed),
-            entry=entry,
-            start_image=item.input_video,
-            batch=item.extra or None,
-            model=stored.model,
-            idm=stored.idm,
-            real_frames=stored.real_frames,
-            finished=stored.finished,
-        )
-        episodes.append(replace(episode, origin=origin))
-    _require_same_order(episodes, real, batch)
+    episodes = [
+        replace(episode, origin=item_origin(item, entry, real, episode.origin))
+        for entry, (item, episode) in enumerate(zip(items, dataset.episodes, strict=True))
+    ]
+    _require_same_order(episodes, dataset, real, batch)
     return episodes
+
+
+def _is_matched(origin: Origin, items: list[Item], real: Dataset) -> bool:
+    """Tell whether an origin is the one that its entry gives. Without an entry, any item with its start will do."""
+    if origin.source_id != real.fingerprint:
+        return False
+    if origin.entry is None:
+        return any(item.start == (origin.episode, origin.start_frame) for item in items)
+    if origin.entry >= len(items):
+        return False
+    return replace(item_origin(items[origin.entry], origin.entry, real, origin), source=origin.source) == origin
+
+
+def _advice_to_match(dataset: Dataset, real: Dataset, batch: str | Path) -> str:
+    words = [dataset.location, "--real", real.location, "--batch", str(batch)]
+    return f"have each clip's entry found by its first frame: dreamreel idm label IDM {shlex.join(words)} --out NEW"
 
 
 def source_of(episode: Episode, real: Dataset) -> Episode | None:
@@ -149,7 +221,7 @@ def source_number(origin: Origin, real: Dataset) -> int | None:
     return (real.whole or real).numbers_by_fingerprint.get(origin.episode_id or "")
 
 
-def _require_same_order(episodes: list[Episode], real: Dataset, batch: str | Path) -> None:
+def _require_same_order(episodes: list[Episode], dataset: Dataset, real: Dataset, batch: str | Path) -> None:
     """Refuse a batch file in another order than the videos. Each must begin with its own item's start frame."""
     pairs = [
         (episode, source)
@@ -168,5 +240,5 @@ def _require_same_order(episodes: list[Episode], real: Dataset, batch: str | Pat
     if is_mismatched.mean() > MAX_MISMATCHED_SHARE:
         raise InputError(
             f"the videos do not begin with the frames that {batch} names\n"
-            "  it must list them in episode order: look for files that were sorted as text (1, 10, 2), or skipped"
+            f"  it must list them in episode order, or else {_advice_to_match(dataset, real, batch)}"
         )

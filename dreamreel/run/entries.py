@@ -1,13 +1,12 @@
 """What to generate: for each entry a start frame, a prompt and a seed."""
 
-import posixpath
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from dreamreel.config import MAX_ENTRIES, RunConfig
-from dreamreel.curate.batch import Item, read_batch
+from dreamreel.curate.batch import Item, find_start_image, read_batch, read_start_image
 from gen.card import Card
 from gen.chain import history
 from reelkit.episode import Frames, Views
@@ -15,10 +14,10 @@ from reelkit.errors import InputError
 from reelkit.hashing import digest, seed_from
 from reelkit.lerobot.layout import DatasetSpec
 from reelkit.lerobot.reader import Dataset
-from reelkit.storage.locations import open_store, read_file
-from reelkit.video.clips import Clip, VideoFile
+from reelkit.storage.locations import read_file
+from reelkit.video.clips import Clip
 from reelkit.video.encoding import encode
-from reelkit.video.images import decode_image, resize
+from reelkit.video.images import resize
 
 LATEST_START = 0.75  # of an episode; any later, and little is left to generate
 SEED_RANGE = 2**52  # of seed_from
@@ -114,11 +113,7 @@ def _from_item(item: Item, number: int, config: RunConfig, dataset: Dataset, car
 
     assert item.prompt and item.input_video
     task = card.task(item.prompt)
-    start_image = item.input_video if "://" in item.input_video else item.input_video.replace("\\", "/")
-    folder = posixpath.dirname(str(config.entries)) or "."
-    # Beside the batch file; or else from the working directory, as NVIDIA reads it.
-    if "://" not in start_image and open_store(folder).exists(start_image):
-        start_image = posixpath.join(folder, start_image)
+    start_image = find_start_image(item.input_video, str(config.entries))
     data = read_file(start_image)
     _decode_start_image(start_image, data, card, dataset)
     return Entry(
@@ -157,11 +152,7 @@ def _compressed(frame: Frames, template: DatasetSpec, camera: str) -> Frames:
 
 def _decode_start_image(location: str, data: bytes, card: Card, dataset: Dataset) -> Frames:
     """An image, or a video's last frame, with the cameras already tiled as the card says."""
-    if location.lower().endswith((".mp4", ".mov", ".mkv", ".webm", ".avi")):
-        video = VideoFile(location, data)
-        start_image = video.decode([video.num_frames - 1])
-    else:
-        start_image = decode_image(data, location)
+    start_image = read_start_image(location, data)
     height, width = start_image.shape[1:3]
     aspect_error = abs((width / height) / (card.width / card.height) - 1)
     if len(dataset.schema.cameras) > 1 and aspect_error >= MAX_ASPECT_ERROR:

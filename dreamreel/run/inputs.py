@@ -17,8 +17,10 @@ from reelkit.storage.store import Store
 class Inputs:
     """Files that are uploaded when a job first needs them, and again if they turn out to be damaged."""
 
-    def __init__(self, store: Store, folder: str, makers: Mapping[str, Callable[[], bytes]], real: Dataset) -> None:
-        """`makers` has a function for each key. All keys are in `folder`."""
+    def __init__(
+        self, store: Store, folder: str, makers: Mapping[str, Callable[[], bytes]], real: Dataset | None = None
+    ) -> None:
+        """`makers` has a function for each key. All keys are in `folder`. `real` has the start states of rollouts."""
         self.store = store
         self.makers = dict(makers)
         self.real = real
@@ -38,6 +40,7 @@ class Inputs:
         """Upload what a job reads, and return it with the known start state of its real episode, if it has one."""
         self.upload(job.inputs)
         if isinstance(job, LabelVideo) and job.real_start:
+            assert self.real
             episode, frame = job.real_start
             return replace(job, start_state=tuple(self.real.episode(episode).state[frame].tolist()))
         return job

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from dreamreel.curate.footage.cuts import Cut
 from dreamreel.run.records import (
     CalibrationRecord,
     ChunkRecord,
@@ -100,10 +101,12 @@ class MeasureLabels(LabelVideo[LabelMetrics]):
 
 @dataclass(frozen=True)
 class Relabel(Job[RelabelRecord]):
-    """Label an episode of an existing dataset."""
+    """Label one clip for `idm label`."""
 
     videos: str
     start_state: tuple[float, ...] | None
+    cuts: tuple[Cut, ...]  # where each camera is in those videos
+    keeps_video: bool  # the dataset can hold them as they are, so only the labels are stored
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -1,39 +1,78 @@
-"""What `idm label` needs to know of a dataset before it labels it: its time base, its schema, and its anchors."""
+"""What `idm label` needs to know before it labels: the labels' schema, the time base, and each clip's anchor."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from dreamreel.curate.batch import source_of
+from dreamreel.curate.footage.source import Footage
+from dreamreel.curate.selection import not_real
 from gen.card import MAX_STEPS_PER_FRAME, MIN_STEPS_PER_FRAME
 from idm.source import IdmSource
 from reelkit.episode import Episode
 from reelkit.errors import InputError
-from reelkit.lerobot.layout import ACTION, STATE, DatasetSpec, dimension_names
+from reelkit.lerobot.layout import DatasetSpec, Feature, camera_feature, dimension_names
 from reelkit.lerobot.reader import Dataset
-from reelkit.schema import Schema, of_kind
+from reelkit.schema import Camera, Schema, of_kind
+from reelkit.video.encoding import Encoding
 
 
-def label_schema(idm: IdmSource, dataset: Dataset, real: Dataset | None) -> Schema:
-    """Return the schema of the new labels. Raises InputError if the IDM does not fit the datasets."""
-    schema = idm.schema or (real or dataset).schema
+def label_schema(idm: IdmSource, footage: Footage, real: Dataset | None, has_renames: bool) -> Schema:
+    """Return the schema of the new labels. Raises InputError if the IDM does not fit the data.
+
+    An IDM's own error advises training on the data that it does not fit, which works only if that has true labels.
+    """
     if real:
         idm.require_fits(real.schema, real.location)
+        return idm.schema or real.schema
+    advice = f"give the real dataset of its robot: dreamreel idm label IDM {shlex.quote(footage.location)} --real REAL"
+    dataset = footage.dataset
+    if dataset is None:
+        raise InputError(f"{footage.location} holds only video, which says nothing of its robot\n  {advice} --out NEW")
+
+    schema = idm.schema or dataset.schema
     labelled = replace(dataset.schema, fps=schema.fps)
-    if not of_kind(labelled.state, "continuous"):
-        # Placeholder labels, as GR00T-Dreams writes them, say nothing about whose robot this is.
+    is_recorded = _has_recorded_labels(dataset)
+    if has_renames or not is_recorded:
+        labelled = replace(labelled, cameras=schema.cameras)
+    if _has_placeholders(dataset):
         labelled = replace(labelled, state=schema.state, action=schema.action)
-    idm.require_fits(labelled, dataset.location)
-    if real and not idm.schema:
-        schema.require(labelled, real.location, dataset.location, "give the real dataset of the same robot and cameras")
+    try:
+        idm.require_fits(labelled, dataset.location)
+    except InputError as error:
+        if is_recorded:
+            raise
+        *cause, _ = str(error).split("\n")
+        raise InputError("\n".join([*cause, f"  {advice} --out NEW"])) from None
     return schema
 
 
-def time_base(dataset: Dataset, label_fps: float, steps_per_frame: float | None) -> float:
-    """Return the control steps for each of the dataset's frames. It must be stated if the two rates differ."""
-    video_fps = dataset.schema.fps
-    if steps_per_frame is None and video_fps != label_fps:
+def may_be_another_robot(footage: Footage, real: Dataset | None) -> bool:
+    """Tell whether the footage has true labels of another kind than the real data's, so names prove nothing."""
+    if not (real and footage.dataset and _has_recorded_labels(footage.dataset)):
+        return False
+    labelled = replace(footage.dataset.schema, fps=real.schema.fps, cameras=real.schema.cameras)
+    return bool(real.schema.differences(labelled, real.location, footage.location))
+
+
+def _has_placeholders(dataset: Dataset) -> bool:
+    """GR00T-Dreams writes zeros for the state, which say nothing about whose robot this is."""
+    schema = dataset.schema
+    return not of_kind(schema.state or schema.action, "continuous")
+
+
+def _has_recorded_labels(dataset: Dataset) -> bool:
+    """Tell whether an IDM could be trained on the dataset."""
+    actions_vary = bool(of_kind(dataset.schema.action, "continuous"))
+    return actions_vary and not _has_placeholders(dataset) and len(not_real(dataset)) < len(dataset.episodes)
+
+
+def time_base(footage: Footage, label_fps: float, steps_per_frame: float | None) -> float:
+    """Return the control steps for each frame of the video. It must be stated if the two rates differ."""
+    video_fps = footage.fps
+    if steps_per_frame is None and round(video_fps, 2) != round(label_fps, 2):
         raise InputError(
-            f"{dataset.location} is at {video_fps:g} fps and the IDM at {label_fps:g} fps, and nothing says which is "
+            f"{footage.location} is at {video_fps:g} fps and the IDM at {label_fps:g} fps, and nothing says which is "
             f"meant\n  --steps-per-frame 1 keeps every frame and restamps it at {label_fps:g} fps: for a world model "
             "that was tuned on consecutive frames\n"
             f"  --steps-per-frame {label_fps / video_fps:g} interpolates to {label_fps:g} fps and keeps the duration: "
@@ -46,13 +85,6 @@ def time_base(dataset: Dataset, label_fps: float, steps_per_frame: float | None)
     return steps_per_frame or 1
 
 
-def true_rows(episodes: Sequence[Episode]) -> list[int]:
-    """Return how many of each episode's first rows are real. If no episode is marked as synthetic, none is."""
-    if not any(episode.origin.synthetic for episode in episodes):
-        return [0] * len(episodes)
-    return [e.origin.real_frames if e.origin.synthetic or e.origin.idm else len(e) for e in episodes]
-
-
 def anchor(episode: Episode, real: Dataset | None) -> tuple[float, ...] | None:
     """Return the true state at the episode's first frame, if its origin names a frame of the real dataset."""
     source = source_of(episode, real) if real else None
@@ -61,13 +93,17 @@ def anchor(episode: Episode, real: Dataset | None) -> tuple[float, ...] | None:
     return tuple(source.state[episode.origin.start_frame - episode.origin.real_frames].tolist())
 
 
-def relabelled_template(template: DatasetSpec, schema: Schema, steps_per_frame: float) -> DatasetSpec:
-    """Return the dataset's own cameras, with the rate, the state and the action of the new labels."""
+def relabelled_template(template: DatasetSpec, schema: Schema, keeps_rows: bool) -> DatasetSpec:
+    """Return the dataset's own template, with the rate, the cameras, the state and the action of the new labels.
+
+    Other columns and depth stay only if it `keeps_rows`, since they cannot be retimed or extended.
+    """
     fps = int(schema.fps) if schema.fps == int(schema.fps) else schema.fps
-    extras = template.extras if steps_per_frame == 1 else ()  # other columns cannot be retimed
-    features = dict(template.keeping(extras).features)
+    if not keeps_rows:
+        template = template.keeping(())
+    features = _with_cameras(template, schema.cameras)
     modality = template.modality
-    for key, vector in (STATE, schema.state), (ACTION, schema.action):
+    for key, vector in (template.state_key, schema.state), (template.action_key, schema.action):
         names = [dimension.name for dimension in vector]
         if not vector:
             continue
@@ -81,3 +117,11 @@ def relabelled_template(template: DatasetSpec, schema: Schema, steps_per_frame: 
         if feature["dtype"] == "video":
             features[key]["info"] = feature["info"] | {"video.fps": fps}
     return replace(template, fps=fps, features=features, modality=modality)
+
+
+def _with_cameras(template: DatasetSpec, cameras: Sequence[Camera]) -> dict[str, Feature]:
+    """Return the template's features with exactly these cameras. Those that it has already keep their encoding."""
+    replaced = {camera.key for camera in template.cameras if camera not in cameras}
+    features = {key: feature for key, feature in template.features.items() if key not in replaced}
+    added = [camera for camera in cameras if camera not in template.cameras]
+    return features | {camera.key: camera_feature(camera, template.fps, Encoding()) for camera in added}

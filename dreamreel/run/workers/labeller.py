@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dreamreel.curate.footage.cuts import cut_in_parts
 from dreamreel.curate.retime import retime
 from dreamreel.run.extra_gates import label_gates
 from dreamreel.run.jobs import Job, LabelVideo, MeasureLabels, Relabel
@@ -19,7 +20,7 @@ from gen.tiling import Tiling
 from idm.gates import RealStatistics, measure_labels
 from idm.protocol import Labels
 from idm.source import IdmSource
-from reelkit.episode import Frames, Views, in_parts
+from reelkit.episode import Frames, Views
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import DatasetSpec
 from reelkit.schema import Schema
@@ -125,17 +126,22 @@ class Labeller(_IdmWorker):
 class Relabeller(_IdmWorker):
     def do(self, job: Job[Any]) -> RelabelRecord:
         assert isinstance(job, Relabel)
-        videos = load_videos(self.store, job.videos)
-        steps_per_frame = self.settings.steps_per_frame
-        if steps_per_frame == 1:
-            labels, seconds = self._label(in_parts(videos), job.start_state)
-            retimed = None
+        parts = cut_in_parts(load_videos(self.store, job.videos), job.cuts)
+        if job.keeps_video:
+            labels, seconds = self._label(parts, job.start_state)
+            videos = None
         else:
-            views = {camera: retime(video.read(), steps_per_frame) for camera, video in videos.items()}
+            views = self._retimed(list(parts))
             labels, seconds = self._label([views], job.start_state)
-            retimed = put_media(self.store, self._dump_videos(views), "npz")
+            videos = put_media(self.store, self._dump_videos(views), "npz")
         rows = put_media(self.store, _dump_rows(labels), "npz")
-        return RelabelRecord(media=RelabelMedia(rows, retimed), seconds=seconds)
+        return RelabelRecord(media=RelabelMedia(rows, videos), seconds=seconds)
+
+    def _retimed(self, parts: Sequence[Views]) -> Views:
+        return {
+            camera: retime(np.concatenate([part[camera] for part in parts]), self.settings.steps_per_frame)
+            for camera in parts[0]
+        }
 
 
 def _dump_rows(labels: Labels) -> bytes:
