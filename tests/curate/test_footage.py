@@ -257,7 +257,7 @@ def test_a_wrong_camera_option_is_refused(real, match, tmp_path, renames, cause)
 
 
 def test_without_a_batch_file_only_a_real_instruction_is_read_from_a_files_name(real, match, tmp_path):
-    frames = tiled(real.episode(0).views(range(LENGTH)), GRID)
+    frames = tiled(real.episode(3).views(range(LENGTH)), GRID)
     write_mp4(tmp_path / "clips/0_open_the_drawer.mp4", frames)
     write_mp4(tmp_path / "clips/close_the_drawer/0.mp4", frames)
     (tmp_path / "clips/._0_open_the_drawer.mp4").write_bytes(b"what macOS leaves beside a file")

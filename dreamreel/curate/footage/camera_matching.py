@@ -23,6 +23,7 @@ from reelkit.video.images import resize
 from reelkit.video.thumbnails import THUMBNAIL_PIXELS
 
 Tiles = Literal["grid", "row"]
+MIN_CROP_GAIN = 0.5  # grey levels
 DREAMGEN_SHAPE = 2, 2  # rows and columns. It is tried for any robot, since the real data may have fewer cameras
 
 
@@ -56,17 +57,17 @@ def match_cameras(
 
     `renames` are the user's OLD=NEW, which are obeyed. `real` may be empty.
     """
+    keys = [camera.key for camera in cameras]
     sample = evenly_spaced(footage.clips, SAMPLED_EPISODES)
     first_frames = _stacked(list(prefetch_map(lambda clip: clip.views([clip.origin.real_frames]), sample)))
     layouts = _layouts(footage, first_frames, cameras, tiles)
     comparisons = [_compare(layout, first_frames, cameras, real) for layout in layouts]
-    best = min(comparisons, key=lambda one: _total_distance(one, cameras))
-    if not _total_distance(best, cameras) <= MAX_START_GREY_LEVELS * len(cameras):
-        best = comparisons[0]  # the usual one, since the images say nothing
+    recognised = [one for one in comparisons if _looks_real(one, _nearest_views(one, keys, list(one.layout.views)))]
+    best = min(recognised, key=lambda one: _total_distance(one, keys), default=comparisons[0])
     layout = best.layout
 
     stated, dropped = _parse_renames(renames, layout, cameras)
-    open_cameras = [camera.key for camera in cameras if camera.key not in stated]
+    open_cameras = [key for key in keys if key not in stated]
     open_views = [view for view in layout.views if view not in (*stated.values(), *dropped)]
     if len(open_views) < len(open_cameras):
         raise InputError(
@@ -75,9 +76,8 @@ def match_cameras(
         )
     nearest = _nearest_views(best, open_cameras, open_views)
     by_name = {key: layout.namesakes[key] for key in open_cameras if layout.namesakes.get(key) in open_views}
-    has_known_layout = len(layouts) == 1 or _looks_real(best, stated | nearest)
 
-    if has_known_layout and _is_clear(best, nearest, open_views):
+    if (recognised or len(layouts) == 1) and _is_clear(best, nearest, open_views):
         chosen = stated | nearest
     elif len(layouts) == 1 and trust_names and len(by_name) == len(open_cameras):
         chosen = stated | by_name
@@ -174,10 +174,10 @@ def _compare(layout: Layout, first_frames: Views, cameras: Sequence[Camera], rea
             frames = first_frames[video]
             fitted = letterboxed(window, frames, camera)
             if real:
-                # Bars stay if the real camera has them too.
-                windows = [one for one in (fitted, window, without_bars(window, frames)) if one]
+                # Black edges stay unless the real images are nearer without them.
+                windows = [one for one in (window, fitted, without_bars(window, frames)) if one]
                 measured = {one: _median_distance(one.crop(frames), real_images) for one in windows}
-                fitted = next(one for one in windows if measured[one] <= min(measured.values()) + NOISE_GREY_LEVELS)
+                fitted = next(one for one in windows if measured[one] <= min(measured.values()) + MIN_CROP_GAIN)
                 grey_levels[camera.key, view] = measured[fitted]
             cuts[camera.key, view] = Cut(camera, video, fitted or window)
     return Comparison(layout, cuts, grey_levels)
@@ -195,9 +195,9 @@ def _nearest_views(comparison: Comparison, keys: Sequence[str], views: Sequence[
     return {keys[row]: views[column] for row, column in zip(rows, columns, strict=True)}
 
 
-def _total_distance(comparison: Comparison, cameras: Sequence[Camera]) -> float:
-    nearest = _nearest_views(comparison, [camera.key for camera in cameras], list(comparison.layout.views))
-    return sum(comparison.grey_levels.get(pair, np.inf) for pair in nearest.items())
+def _total_distance(comparison: Comparison, keys: Sequence[str]) -> float:
+    nearest = _nearest_views(comparison, keys, list(comparison.layout.views))
+    return sum(comparison.grey_levels[pair] for pair in nearest.items())
 
 
 def _looks_real(comparison: Comparison, chosen: Mapping[str, str]) -> bool:
