@@ -88,7 +88,7 @@ def label_dataset(
     folder, jobs = _jobs(matched, reference, settings)
     if reference:
         carry.log_not_generated(reference, template)
-    elif footage.dataset:
+    if footage.dataset:
         carry.log_left_out(footage.dataset, template, renamed=[cut.video for cut in matched.cuts])
 
     with connected():
@@ -124,8 +124,8 @@ def label_dataset(
 def _own_template(footage: Footage, schema: Schema, steps_per_frame: float) -> DatasetSpec:
     """Return the template of labels for which there is no real dataset."""
     assert footage.dataset
-    same_lengths = list(map(len, footage.clips)) == list(map(len, footage.dataset.episodes))
-    return relabelled_template(footage.dataset.template, schema, keeps_rows=same_lengths and steps_per_frame == 1)
+    keeps_rows = steps_per_frame == 1 and all(clip.extras for clip in footage.clips)
+    return relabelled_template(footage.dataset.template, schema, keeps_rows)
 
 
 def _jobs(matched: Matched, real: Dataset | None, settings: LabelSettings) -> tuple[str, dict[int, Relabel]]:
@@ -144,7 +144,10 @@ def _jobs(matched: Matched, real: Dataset | None, settings: LabelSettings) -> tu
             f"{footage.location} holds real frames with their true labels, but has other image sizes or dimensions "
             "than the IDM\n  label the synthetic episodes alone, and stitch or mix afterwards"
         )
-    anchors = [anchor(clip, real) for clip in footage.clips]
+    anchors = [
+        anchor(clip, real) or footage.start_states.get(name)
+        for name, clip in zip(footage.names, footage.clips, strict=True)
+    ]
     method = settings.idm_id, settings.schema, settings.template.features, steps_per_frame, matched.cuts
     folder = f"{WORK}/{digest(*method)}"
     ids = [f"{folder}/{digest(*job)}" for job in zip(footage.names, _video_ids(footage), anchors, strict=True)]
@@ -181,7 +184,7 @@ def _dump_clip(matched: Matched, index: int) -> bytes:
 
 def _whole_file(video: Video) -> bytes:
     """Return the file of a video that has one to itself, and else no bytes."""
-    if not isinstance(video, Clip) or len(video) != video.file.num_frames:
+    if not isinstance(video, Clip) or list(video.in_file) != list(range(video.file.num_frames)):
         return b""
     source = video.file.source
     return source if isinstance(source, bytes) else source().read_bytes()
@@ -209,6 +212,8 @@ def _label(
             new.action[:real_rows] = clip.action[:real_rows]
         if settings.steps_per_frame == 1:  # its other columns still belong to its rows
             new = replace(clip, state=new.state, action=new.action, origin=new.origin)
+        else:
+            new = replace(new, frame_tasks=_retimed_tasks(clip, len(new), settings), attributes=clip.attributes)
         if not media.videos:
             return new, None
         get_media(store, media.videos)  # damage is found now, while it can be repaired
@@ -216,6 +221,12 @@ def _label(
 
     runner.run_all(list(jobs), record_of, "labelling", lambda index: f"labelling {footage.names[index]}")
     return list(prefetch_map(with_new_rows, range(len(footage.clips))))
+
+
+def _retimed_tasks(clip: Episode, steps: int, settings: LabelSettings) -> list[str] | None:
+    if not clip.frame_tasks:
+        return None
+    return [clip.frame_tasks[min(int(step / settings.steps_per_frame), len(clip) - 1)] for step in range(steps)]
 
 
 def _with_videos(store: Store, episode: Episode, videos: str | None) -> Episode:

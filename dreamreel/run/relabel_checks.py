@@ -11,6 +11,7 @@ from gen.card import MAX_STEPS_PER_FRAME, MIN_STEPS_PER_FRAME
 from idm.source import IdmSource
 from reelkit.episode import Episode
 from reelkit.errors import InputError
+from reelkit.lerobot.declarations import declarations_of, with_declarations
 from reelkit.lerobot.layout import DatasetSpec, Feature, camera_feature, dimension_names
 from reelkit.lerobot.reader import Dataset
 from reelkit.schema import Camera, Schema, of_kind
@@ -58,12 +59,12 @@ def may_be_another_robot(footage: Footage, real: Dataset | None) -> bool:
 def _has_placeholders(dataset: Dataset) -> bool:
     """GR00T-Dreams writes zeros for the state, which say nothing about whose robot this is."""
     schema = dataset.schema
-    return not of_kind(schema.state or schema.action, "continuous")
+    return not of_kind(schema.state or schema.action, "continuous", "binary")
 
 
 def _has_recorded_labels(dataset: Dataset) -> bool:
     """Tell whether an IDM could be trained on the dataset."""
-    actions_vary = bool(of_kind(dataset.schema.action, "continuous"))
+    actions_vary = bool(of_kind(dataset.schema.action, "continuous", "binary"))
     return actions_vary and not _has_placeholders(dataset) and len(not_real(dataset)) < len(dataset.episodes)
 
 
@@ -112,6 +113,8 @@ def relabelled_template(template: DatasetSpec, schema: Schema, keeps_rows: bool)
             modality = None
         if all(names) and dimension_names(features[key], len(vector)) != names:
             features[key] = features[key] | {"names": names}
+        if any(dimension.mode or dimension.is_declared for dimension in vector):
+            features[key] = with_declarations(features[key], declarations_of(vector))
     for key, feature in features.items():
         features[key] = feature | ({"fps": fps} if "fps" in feature else {})
         if feature["dtype"] == "video":

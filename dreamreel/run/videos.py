@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from dreamreel.locations import open_out
 from dreamreel.run.manifest import RunManifest, read_manifest
 from dreamreel.run.media import load_npz, load_video
 from dreamreel.run.rollout import frames_to_label
-from dreamreel.run.rollout_state import RolloutState
+from dreamreel.run.rollout_state import ChunkAttempt, RolloutState
 from dreamreel.run.status import read_rollouts
 from reelkit.errors import InputError, WorkError
 from reelkit.parallel import prefetch_map
@@ -58,7 +59,7 @@ def write_videos(run: str | Path, out: str | Path) -> str:
         for _ in track(prefetch_map(write, accepted, THREADS), "joining", len(accepted)):
             pass
     except DamagedError as error:
-        raise WorkError(f"{store.where(error.key)} is damaged\n  the run's own command makes it again") from None
+        raise WorkError(_damage_message(error.key, store, manifest, states)) from None
     items = [_batch_item(number, state, manifest) for number, state in accepted.items()]
     folder.write(BATCH_FILE, to_json(items, indent=2))
     folder.delete(UNFINISHED)
@@ -77,6 +78,15 @@ def _begin(out: str | Path, manifest: RunManifest) -> Store:
         folder.require_empty()
         folder.write(UNFINISHED, manifest.key.encode())
     return folder
+
+
+def _damage_message(key: str, store: Store, manifest: RunManifest, states: Sequence[RolloutState]) -> str:
+    """A run that does not label never reads its video again, so it makes a chunk anew only if its record is gone."""
+    attempts = [attempt for state in states for attempt in state.attempts if isinstance(attempt, ChunkAttempt)]
+    jobs = tuple(f"{attempt.job.id}." for attempt in attempts if key in (attempt.video, attempt.job.tail))
+    records = [record for record in store.sizes(manifest.rollouts) if record.startswith(jobs)]
+    files = shlex.join(map(store.where, [key, *records]))
+    return f"{store.where(key)} is damaged\n  run the run's own command again, after deleting these files: {files}"
 
 
 def _file_name(entry: int) -> str:

@@ -10,10 +10,10 @@ import pytest
 from dreamreel.locations import find_dataset
 from dreamreel.run import relabel
 from dreamreel.run.relabel import label_dataset
-from reelkit.errors import InputError
+from reelkit.errors import InputError, WorkError
 from reelkit.video.clips import VideoFile
 from tests.factories import CAMERAS, episode, files, numbered, numbers, template, write
-from tests.support.dreamgen import batch_items, continuation, stretched, write_clips, write_dump, write_json
+from tests.support.dreamgen import batch_items, continuation, stretched, write_clips, write_dump, write_json, write_mp4
 
 LEFT, WRIST = CAMERAS
 GRID = [[LEFT, WRIST], [None, None]]
@@ -111,6 +111,24 @@ def test_a_chain_gets_a_row_for_each_frame_without_a_real_dataset(real, idm, tmp
     labelled = find_dataset(label_dataset(idm, dump, tmp_path / "out", 1))
     assert_rows_show_and_label(labelled, real, [(1, 0, LENGTH)])
     assert labelled.episodes[0].task == "push" and labelled.faults == []
+
+
+def test_a_recorded_episode_keeps_its_rows_if_its_video_has_one_frame_more(real, idm, tmp_path):
+    longer = replace(episode(1, 10), videos=episode(1, 11).videos)
+    source = write(tmp_path / "source", [episode(1, 10)], "v2.1")
+    for key, frames in longer.views().items():
+        write_mp4(source / f"videos/chunk-000/{key}/episode_000000.mp4", frames, fps=20)
+    assert_rows_show_and_label(find_dataset(label_dataset(idm, source, tmp_path / "out")), real, [(1, 0, 10)])
+
+
+def test_interpolated_clips_keep_their_duration_and_their_frames(real, batch, clips, idm, tmp_path):
+    (tmp_path / "still.py").write_text(
+        idm.read_text().replace("for e, t, _ in shown", "for e, t, _ in shown[:1] * len(shown)")
+    )
+    with pytest.raises(WorkError, match="fail the audit"):
+        label_dataset(tmp_path / "still.py", clips, tmp_path / "out", 1.25, real.location, batch)
+    first = find_dataset(tmp_path / "out").episodes[0]
+    assert len(first) == 87 and numbers(first.videos[WRIST].read())[::5] == [(2, t, 1) for t in range(5, 75, 4)]
 
 
 def test_each_clip_is_decoded_once_and_only_changed_clips_are_labelled_again(

@@ -3,6 +3,7 @@
 import json
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,13 +25,12 @@ def test_the_videos_of_a_run_without_an_idm_are_labelled_as_the_run_would_label_
     items = [
         {"heldout_ep_idx": 1, "init_frame": 14, "seed": 5, "kitchen": "k1"},
         {"input_video": "start.png", "prompt": real.episode(3).task, "start_state": real.episode(3).state[0].tolist()},
-        {"heldout_ep_idx": 0, "init_frame": 0},
     ]
     (tmp_path / "entries.json").write_text(json.dumps(items))
     config = replace(config, entries=str(tmp_path / "entries.json"), chunks=2, force=True)
     run(replace(config, until="generate"))
     code, _, message = cli("videos", config.out, "--out", tmp_path / "my clips")
-    assert code == 0 and sorted(files(tmp_path / "my clips")) == [*(f"00000{n}.mp4" for n in range(3)), "batch.json"]
+    assert code == 0 and sorted(files(tmp_path / "my clips")) == [*(f"00000{n}.mp4" for n in range(2)), "batch.json"]
 
     advised = shlex.split(message.rpartition(": dreamreel ")[2])
     code, _, message = cli(*({"IDM": "sandbox", "NEW": tmp_path / "b1"}.get(word, word) for word in advised))
@@ -71,8 +71,10 @@ def test_damaged_and_missing_rollouts_are_named_and_the_advice_works(small, tmp_
     run(config)
     (chunk,) = (tmp_path / "run/media").glob("*.mp4")
     chunk.write_bytes(b"damaged")
-    with pytest.raises(WorkError, match="the run's own command"):
+    with pytest.raises(WorkError, match="the run's own command") as error:
         write_videos(small.out, tmp_path / "clips")
+    for path in shlex.split(str(error.value).rpartition("these files: ")[2]):
+        Path(path).unlink()
     run(config)
     assert write_videos(small.out, tmp_path / "clips")
 

@@ -122,7 +122,7 @@ def cut_in_parts(videos: Mapping[str, Clip], cuts: Sequence[Cut]) -> Iterator[Vi
 def _cut_frames(video: Clip, cuts: Sequence[Cut]) -> Iterator[dict[str, Frames]]:
     """Yield each frame's cameras, as uint8 [H, W, 3]. Scaling before the conversion to RGB is four times as fast."""
     graphs: dict[str, av.filter.Graph] = {}
-    for frame in video.file.raw_frames(range(video.first, video.first + len(video))):
+    for frame in video.file.raw_frames(video.in_file):
         graphs = graphs or {cut.camera.key: _filter_graph(cut, frame) for cut in cuts}
         for graph in graphs.values():
             graph.vpush(frame)

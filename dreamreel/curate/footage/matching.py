@@ -110,7 +110,14 @@ def _with_entries(
         task = _stored_instruction(clip, footage, real_tasks) if is_stored else instructions[entry]
         clips.append(replace(clip, origin=origin, task=task))
     order = range(len(clips)) if footage.dataset else sorted(range(len(clips)), key=matches.__getitem__)
-    return replace(footage, clips=[clips[n] for n in order], names=[footage.names[n] for n in order])
+    return replace(
+        footage,
+        clips=[clips[n] for n in order],
+        names=[footage.names[n] for n in order],
+        start_states={
+            name: items[entries[0]].start_state for name, entries in zip(footage.names, matches, strict=True)
+        },
+    )
 
 
 def _is_file_name(task: str, item: Item, entry: int) -> bool:

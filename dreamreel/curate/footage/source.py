@@ -11,10 +11,11 @@ import numpy as np
 
 from dreamreel.curate.verdict import some_of
 from dreamreel.locations import find_dataset
-from reelkit.episode import Episode, Origin
+from reelkit.episode import Episode, Video
 from reelkit.errors import InputError
 from reelkit.lerobot.features import FPS_TOLERANCE
 from reelkit.lerobot.reader import Dataset
+from reelkit.lerobot.video_reader import MAX_TRAILING_FRAMES
 from reelkit.parallel import prefetch_map
 from reelkit.progress import log, track
 from reelkit.storage.locations import open_store
@@ -38,6 +39,8 @@ class Footage:
     dataset: Dataset | None  # None for a folder of mp4 files
     # How often GR00T-Dreams has sorted the clips' names as text, and numbered them anew. None if they have no numbers.
     text_sorts: int | None
+    # By name: the robot's state in a clip's start image, where its batch entry gives it.
+    start_states: Mapping[str, tuple[float, ...] | None] = field(default_factory=dict)
     files: Mapping[str, Sequence[str]] = field(default_factory=dict)  # in a folder: each clip's keys, by its name
 
 
@@ -62,27 +65,39 @@ def text_of_file_name(name: str) -> str:
     return re.sub(r"^\d+_", "", PurePosixPath(name).stem).replace("_", " ")
 
 
-def _unlabelled(task: str, videos: Mapping[str, Clip], origin: Origin, where: str) -> Episode:
+def _unlabelled(task: str, videos: Mapping[str, Video], where: str) -> Episode:
+    """Return an episode that is as long as its videos, with a state and an action that are 0 wide."""
     lengths = {len(video) for video in videos.values()}
     if len(lengths) > 1:
-        counts = ", ".join(f"{len(video)} in {video.file.name}" for video in videos.values())
+        counts = ", ".join(f"{len(video)} in {camera}" for camera, video in videos.items())
         raise InputError(
             f"the cameras of {where} have different numbers of frames: {counts}\n  restore the shorter files"
         )
     no_values = np.empty((lengths.pop(), 0), np.float32)
-    return Episode(task, no_values, no_values, videos, origin)
+    return Episode(task, no_values, no_values, videos)
+
+
+def _rows_cover_video(episode: Episode, whole: Mapping[str, Clip]) -> bool:
+    """Tell whether the rows show all of the video, frame after frame. Recorders often write a frame or two more."""
+    spare_frames = MAX_TRAILING_FRAMES if episode.state.any() else 0
+    try:
+        is_consecutive = all(video.is_consecutive for video in episode.videos.values() if isinstance(video, Clip))
+    except InputError:  # some rows have no frame
+        return False
+    return is_consecutive and all(len(video) <= len(episode) + spare_frames for video in whole.values())
 
 
 def _from_dataset(dataset: Dataset) -> Footage:
     """An episode whose rows are all replaced is as long as its video, however many rows it has now."""
 
     def clip(number: int, episode: Episode, real_rows: int) -> Episode:
-        if real_rows or not dataset.schema.cameras:
+        if real_rows or episode.frame_tasks:  # its rows hold what an IDM cannot give back
             return episode
-        videos = dataset.whole_videos(number)
-        if all(len(video) == len(episode) for video in videos.values()):
-            return replace(episode, videos={**episode.videos, **videos})
-        return _unlabelled(episode.task, videos, episode.origin, f"episode {number}")
+        whole = dataset.whole_videos(number)
+        if _rows_cover_video(episode, whole):
+            return episode
+        unlabelled = _unlabelled(episode.task, {**episode.videos, **whole}, f"episode {number} of {dataset.location}")
+        return replace(unlabelled, origin=episode.origin, attributes=episode.attributes)
 
     arguments = zip(dataset.numbers, dataset.episodes, true_rows(dataset.episodes), strict=True)
     clips = list(track(prefetch_map(lambda row: clip(*row), arguments), "opening", len(dataset.episodes)))
@@ -133,7 +148,7 @@ def _from_folder(store: Store, files: Sequence[PurePosixPath]) -> Footage:
             whole = {camera: Clip(videos[key], videos[key].num_frames) for camera, key in keys_by_clip[path].items()}
             for video in whole.values():
                 video.check_packets()
-            return _unlabelled(_stored_text(store, path), whole, Origin(), str(path))
+            return _unlabelled(_stored_text(store, path), whole, str(path))
         except InputError as error:
             return str(error).partition("\n")[0]
 
