@@ -14,28 +14,12 @@ from reelkit.errors import InputError, WorkError
 from reelkit.video.clips import VideoFile
 from tests.factories import CAMERAS, episode, files, numbered, numbers, template, write
 from tests.support.dreamgen import batch_items, continuation, stretched, write_clips, write_dump, write_json, write_mp4
+from tests.support.robocasa_page import write_oracle
 
 LEFT, WRIST = CAMERAS
 GRID = [[LEFT, WRIST], [None, None]]
 STARTS = (2, 5), (0, 0), (1, 9)
 LENGTH = 70  # more than is decoded at a time
-
-# An IDM that reads the numbers in the images, and gives the true labels of those frames.
-ORACLE = """
-import numpy as np
-from reelkit.lerobot.reader import open_dataset
-from tests.factories import numbers
-
-REAL = open_dataset({real!r})
-SCHEMA = REAL.schema
-OUTPUTS = ["action", "state"]
-
-def load(schema, device):
-    def predict(views):
-        shown = numbers(views[schema.cameras[0].key])
-        return {{name: np.array([getattr(REAL.episode(e), name)[t] for e, t, _ in shown]) for name in OUTPUTS}}
-    return predict
-"""
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +29,7 @@ def real(tmp_path_factory):
 
 @pytest.fixture
 def idm(real, tmp_path, inline):
-    (tmp_path / "oracle.py").write_text(ORACLE.format(real=real.location))
-    return tmp_path / "oracle.py"
+    return write_oracle(tmp_path / "oracle.py", real.location)
 
 
 @pytest.fixture
