@@ -62,15 +62,6 @@ def fit_card(name: str, dataset: Dataset) -> Card:
     return card.fitted(dataset.schema)
 
 
-def require_even_sizes(dataset: Dataset) -> None:
-    for camera in dataset.schema.cameras:
-        if camera.height % 2 or camera.width % 2:
-            raise InputError(
-                f"{camera.key} is {camera.width}x{camera.height}, and exported video needs even sizes\n"
-                "  crop or scale that camera by a pixel"
-            )
-
-
 def open_out(location: str | Path, *inputs: Dataset) -> Store:
     """Return the store that a command will write to. Raises InputError if it lies in an input, or would vanish."""
     store = open_store(location)

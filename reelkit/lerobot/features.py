@@ -38,6 +38,7 @@ SAMPLED_EPISODES = 20  # the longest of the first so many is checked against the
 MAX_SAMPLED_FILES = 3  # of a camera, among which one of its declared size is looked for
 FPS_TOLERANCE = 0.03  # two rates agree if they differ by less than this share
 MAX_STEP_RATIO = 1.5  # a step in time that is this much longer than the median is a gap, and says nothing of the rate
+_CODEC_SETTINGS = "video.crf", "video.preset", "video.extra_options"
 
 
 def uniform_columns(episodes: list[Episode], info: Info, faults: list[str]) -> list[Episode]:
@@ -218,6 +219,8 @@ def _checked_depth(key: str, feature: Feature, video: Video, fps: float, faults:
         height, width = index.size
         codec = lossless_codec(index.codec, index.pix_fmt)
         info = camera_info(feature) | {"video.codec": codec, "video.pix_fmt": index.pix_fmt, "video.fps": fps}
+        if codec != index.codec:  # lerobot refuses the old codec's settings for the new one
+            info = {name: value for name, value in info.items() if name not in _CODEC_SETTINGS}
         feature = {name: value for name, value in feature.items() if name != "video_info"} | {"info": info}
     else:
         height, width = next(stored_values(video, [0])).shape[:2]

@@ -34,6 +34,17 @@ def read(root, rows, out, backend=None):
     np.savez(out, length=len(dataset), tasks=[item["task"] for item in items], normalised=normalised, **arrays)
 
 
+def read_all(root, out):
+    """Save every row's values as JSON, with depth in millimetres, and the statistics that lerobot pairs with them."""
+    dataset = LeRobotDataset("lab/x", root=root)
+    colour = set(dataset.meta.camera_keys) - set(dataset.meta.depth_keys)
+    rows = [
+        {key: (value * 255).round().permute(1, 2, 0) if key in colour else value for key, value in dataset[row].items()}
+        for row in range(len(dataset))
+    ]
+    Path(out).write_text(json.dumps({"rows": rows, "stats": dataset.meta.stats}, default=lambda array: array.tolist()))
+
+
 def merge(roots, out):
     aggregate_datasets([f"lab/{n}" for n in range(len(roots))], "lab/x", [Path(root) for root in roots], Path(out))
 
@@ -50,4 +61,4 @@ def train(root, out):
 
 
 for name, *arguments in json.loads(Path(sys.argv[1]).read_text()):
-    {"read": read, "merge": merge, "train": train}[name](*arguments)
+    {"read": read, "read_all": read_all, "merge": merge, "train": train}[name](*arguments)

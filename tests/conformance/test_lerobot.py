@@ -1,16 +1,11 @@
 """The newest lerobot judges what we write. `make conformance` gives it an environment of its own."""
 
-import json
 import math
-import os
 import re
 import shutil
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-import pytest
 
 from dreamreel.config import RunConfig
 from dreamreel.curate.batch import origin_in
@@ -22,21 +17,6 @@ from dreamreel.run.driver import run
 from dreamreel.run.relabel import label_dataset
 from reelkit.video.encoding import Encoding
 from tests.factories import AWKWARD, CAMERAS, dataset, episode, failed_first_attempt, numbers, template, write
-
-
-@pytest.fixture
-def lerobot(tmp_path):
-    def call(*jobs):
-        (tmp_path / "jobs.json").write_text(json.dumps(jobs, default=str))
-        env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | {
-            "HF_HOME": str(tmp_path / "hf")
-        }
-        command = os.environ["LEROBOT_PYTHON"], Path(__file__).with_name("judge.py"), tmp_path / "jobs.json"
-        done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr[-4000:]
-        return done.stdout + done.stderr
-
-    return call
 
 
 def agree(lerobot, folder, locations, every=1):
