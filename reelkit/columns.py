@@ -106,7 +106,7 @@ def join(parts: Sequence[Part], read: Callable[[str], NDArray[Any]], length: int
         else np.zeros((length, len(part.dimensions)))
         for part in parts
     ]
-    return np.concatenate(blocks or [np.zeros((length, 0))], axis=1).astype(dtype)
+    return np.asarray(np.concatenate(blocks or [np.zeros((length, 0))], axis=1), dtype)
 
 
 def sources(parts: Sequence[Part]) -> list[tuple[str | None, int]]:

@@ -98,7 +98,7 @@ def _joined_feature(template: DatasetSpec, parts: Sequence[Part]) -> Feature:
     declared = {key: read_declarations(feature, key) for key, feature in used.items()}
     declarations = [declared[key][index] if key and declared[key] else Declaration() for key, index in sources(parts)]
     is_double = any(feature["dtype"] == "float64" for feature in used.values())
-    feature = {
+    feature: Feature = {
         "dtype": "float64" if is_double else "float32",
         "shape": [len(declarations)],
         "names": joined_names(parts, names),
