@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reelkit.episode import Floats
-from reelkit.rotations import FULL_TURN, QUATERNION_WIDTH, centred, groups, quaternions, turn_start, wrap
+from reelkit.rotations import FULL_TURN, QUATERNION_WIDTH, centred, groups, turn_start, wrap
 from reelkit.schema import Dimension, Kind, Mode, Rotation, dimensions, of_kind
 
 # Angles. Sizes are shares of a full turn.
@@ -59,11 +60,10 @@ def infer_dimensions(
     """Return the dimensions of the state and of the action. `lengths` are the frames of each episode."""
     episode = np.repeat(np.arange(len(lengths)), lengths)
     is_finite = np.isfinite(state.values).all(axis=1) & np.isfinite(action.values).all(axis=1)
-    rows: slice | np.ndarray = slice(None) if is_finite.all() else is_finite
-    is_step = np.diff(episode[rows]) == 0
+    is_step = np.diff(episode[is_finite]) == 0
 
     def columns(vector: Vector) -> list[_Column]:
-        return [_Column(values, is_step) for values in np.ascontiguousarray(vector.values[rows].T, np.float64)]
+        return [_Column(values, is_step) for values in np.ascontiguousarray(vector.values[is_finite].T, np.float64)]
 
     state_columns = columns(state)
     state_dimensions = _infer(state, state_columns, "state", moving_state=[])
@@ -76,7 +76,7 @@ class _Column:
     """The finite values of one dimension, through all episodes."""
 
     values: Floats  # [rows]
-    is_step: np.ndarray  # [rows - 1]: whether the next row belongs to the same episode
+    is_step: NDArray[np.bool_]  # [rows - 1]: whether the next row belongs to the same episode
 
     @property
     def steps(self) -> Floats:
@@ -103,35 +103,54 @@ def _infer(
     if not found or not len(columns[0].values):
         return tuple(found)
     found = [_as_declared(*each) for each in zip(found, vector.declarations, columns, strict=True)]
-    for start in _find_quaternions(found, columns):
-        for dim in range(start, start + QUATERNION_WIDTH):
-            found[dim] = replace(found[dim], rotation="quaternion")
-    for dim, dimension in enumerate(found):
-        if not (dimension.is_declared or dimension.rotation) and (unit := _angle_unit(dimension, columns[dim])):
-            found[dim] = replace(dimension, kind="continuous", rotation=unit)
+    found = _with_rotations(found, columns)
 
-    # Noise is judged without the jumps of wrapping.
-    columns = list(columns)
-    for dims, group in groups(found):
-        if group[0].rotation:
-            values = centred(np.column_stack([column.values for column in columns[dims]]), group)
-            columns[dims] = [_Column(each, columns[0].is_step) for each in values.T]
+    columns = _without_wrapping(columns, found)
     max_noise = MAX_NOISE_SHARE * _typical_std([columns[dim] for dim in of_kind(found, "continuous")])
     is_noise = []
     for dimension, column in zip(found, columns, strict=True):
         may_glitch = role == "state" and dimension.kind == "continuous"  # a command may well last one frame
         is_noise.append(_is_noise(column, max_noise, may_glitch) and not _moves_any(column, moving_state))
+    found = _with_parked(found, columns, is_noise)
 
-    in_quaternions = set()
-    for dims in quaternions(found):
-        found[dims] = _quaternion_components(found[dims], columns[dims], is_noise[dims])
-        in_quaternions.update(range(dims.start, dims.stop))
-    for dim, dimension in enumerate(found):
-        may_be_parked = dim not in in_quaternions and (dimension.rotation or not dimension.is_declared)
-        if is_noise[dim] and may_be_parked:
-            found[dim] = _parked(dimension, columns[dim])
     # "action=delta" says nothing of a gripper or of padding.
     return tuple(each if each.kind == "continuous" else replace(each, mode=None) for each in found)
+
+
+def _with_rotations(found: Sequence[Dimension], columns: Sequence[_Column]) -> list[Dimension]:
+    in_quaternions = {start + n for start in _find_quaternions(found, columns) for n in range(QUATERNION_WIDTH)}
+    result = []
+    for dim, (dimension, column) in enumerate(zip(found, columns, strict=True)):
+        if dim in in_quaternions:
+            result.append(replace(dimension, rotation="quaternion"))
+        elif not dimension.is_declared and (unit := _angle_unit(dimension, column)):
+            result.append(replace(dimension, kind="continuous", rotation=unit))
+        else:
+            result.append(dimension)
+    return result
+
+
+def _without_wrapping(columns: Sequence[_Column], found: Sequence[Dimension]) -> list[_Column]:
+    """Return the columns with each rotation written near its mean."""
+    result = list(columns)
+    for dims, group in groups(found):
+        if group[0].rotation:
+            values = centred(np.column_stack([column.values for column in columns[dims]]), group)
+            result[dims] = [_Column(each, columns[0].is_step) for each in values.T]
+    return result
+
+
+def _with_parked(found: Sequence[Dimension], columns: Sequence[_Column], is_noise: Sequence[bool]) -> list[Dimension]:
+    result = []
+    for dims, group in groups(found):
+        first = group[0]
+        if first.rotation == "quaternion":
+            result += _quaternion_components(group, columns[dims], is_noise[dims])
+        elif is_noise[dims.start] and (first.rotation or not first.is_declared):
+            result.append(_parked(first, columns[dims.start]))
+        else:
+            result.append(first)
+    return result
 
 
 def _as_declared(dimension: Dimension, declaration: Declaration, column: _Column) -> Dimension:

@@ -93,7 +93,7 @@ def turned(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
     fixed frame and in the turning one, is a linear function of their rates.
     """
     changes = steps(values, dimensions)
-    rates = [np.empty((len(changes), 0))]
+    rates: list[Floats] = [np.empty((len(changes), 0))]
     first, second = np.triu_indices(QUATERNION_WIDTH, k=1)
     for columns, group in groups(dimensions):
         rotation = _moving_rotation(group)

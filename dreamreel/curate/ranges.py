@@ -179,8 +179,8 @@ def _is_as_constant(synthetic: Floats, real: Floats, dimension: Dimension) -> bo
 
 
 def _is_as_binary(synthetic: Floats, real: Floats, dimension: Dimension) -> bool:
-    """Tell whether the values are the real two. Where the real ones only are declared binary, so are those between."""
-    ends = np.float32([dimension.low, dimension.high])
+    """Tell whether the values are the real two. If the real data has more, those between the two pass too."""
+    ends = np.array([dimension.low, dimension.high], np.float32)
     values = synthetic.astype(np.float32)
     if np.isin(real.astype(np.float32), ends).all():
         return bool(np.isin(values, ends).all())

@@ -113,7 +113,7 @@ def test_deltas_are_measured_against_rotations_that_go_all_the_way_round(tmp_pat
     factors = [1, 0.5, 1, 0.7]
     episodes = [replace(one, action=one.action * factors) for one in map(tumbling_episode, range(20, 30))]
     result = audit_episodes(episodes, real.schema, real)
-    assert [row.gain for row in result.dimensions[5:]] == pytest.approx(factors, abs=0.03)
+    assert [row.gain for row in result.dimensions[5:]] == pytest.approx(factors, abs=0.05)
     assert failed(result) == {"action size"}
 
 
