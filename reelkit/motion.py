@@ -25,7 +25,7 @@ class _Windows:
     """The terms of the regression, with one row for each window of an episode. The state is standardised."""
 
     pose: Floats  # a constant 1, and the mean state
-    moves: Floats  # the state's change and its rotations' turning over the window, and how much that differs LAG_FRAMES later
+    moves: Floats  # how far the state moves and turns over the window, and how that differs LAG_FRAMES later
     jacobian_terms: Floats  # the state's change times the pose, for a Jacobian that depends on the pose
     action: Floats  # the mean action
 
