@@ -33,10 +33,12 @@ from reelkit.schema import Camera
 from reelkit.video.clips import Clip
 from reelkit.video.encoding import ENCODERS, Encoding, can_encode, lossless_codec
 
+ANY_LENGTH = -1  # in a shape, as lerobot's loader takes it
 SAMPLED_EPISODES = 20  # the longest of the first so many is checked against the declarations
 MAX_SAMPLED_FILES = 3  # of a camera, among which one of its declared size is looked for
 FPS_TOLERANCE = 0.03  # two rates agree if they differ by less than this share
 MAX_STEP_RATIO = 1.5  # a step in time that is this much longer than the median is a gap, and says nothing of the rate
+_CODEC_SETTINGS = "video.crf", "video.preset", "video.extra_options"
 
 
 def uniform_columns(episodes: list[Episode], info: Info, faults: list[str]) -> list[Episode]:
@@ -217,6 +219,8 @@ def _checked_depth(key: str, feature: Feature, video: Video, fps: float, faults:
         height, width = index.size
         codec = lossless_codec(index.codec, index.pix_fmt)
         info = camera_info(feature) | {"video.codec": codec, "video.pix_fmt": index.pix_fmt, "video.fps": fps}
+        if codec != index.codec:  # lerobot refuses the old codec's settings for the new one
+            info = {name: value for name, value in info.items() if name not in _CODEC_SETTINGS}
         feature = {name: value for name, value in feature.items() if name != "video_info"} | {"info": info}
     else:
         height, width = next(stored_values(video, [0])).shape[:2]
@@ -234,12 +238,12 @@ def _has_size(key: str, feature: Feature, size: tuple[int, int], faults: list[st
 def _checked_column(key: str, feature: Feature, column: Any, faults: list[str]) -> Feature:
     """Return the feature of an Arrow column, with whatever the declaration lacks. Numbers get their true shape."""
     shape, element = row_layout(column)
+    dtype = np.dtype(element.to_pandas_dtype()).name if is_number(element) else str(element)
     if is_text(column.type):
         return {"shape": [1], "names": None} | feature | {"dtype": "string"}
     if shape is None or not is_number(element):
-        guessed = {"dtype": "list", "shape": [None]} if is_list(column.type) else {"dtype": str(element), "shape": [1]}
-        return guessed | {"names": None} | feature
+        return {"dtype": dtype, "shape": [ANY_LENGTH if is_list(column.type) else 1], "names": None} | feature
     shape = shape or [1]
     if list(feature.get("shape", shape)) != shape:
         faults.append(f"{key} is declared as {feature['shape']}, and its rows are {shape}")
-    return {"dtype": np.dtype(element.to_pandas_dtype()).name, "names": None} | feature | {"shape": shape}
+    return {"dtype": dtype, "names": None} | feature | {"shape": shape}
