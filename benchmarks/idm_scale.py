@@ -14,14 +14,14 @@ import torch
 
 from dreamreel.sandbox.record import TEMPLATE, demonstrate
 from idm import frame_stage
-from idm.fit import TrainConfig, untrained_idm
+from idm.fit import DEFAULT_LR, TrainConfig, untrained_idm
 from reelkit.lerobot.layout import camera_feature
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.writer import write_dataset
 from reelkit.storage.folder import Folder
 from reelkit.text import text_table
 from reelkit.training.frame_sampler import MAX_BUFFER_BYTES, USES_PER_FRAME
-from reelkit.training.loop import fit
+from reelkit.training.loop import Stage, fit
 from reelkit.video.clips import Clip
 from reelkit.video.encoding import Encoding, encode
 from reelkit.video.images import resize
@@ -65,7 +65,7 @@ def wait_until_idle():
         time.sleep(POLL_SECONDS)
 
 
-def time_stage(module, loss, stage, out):
+def time_stage(module, loss, stage, out, score):
     """Stands in for `fit`, and returns the CPU seconds to decode one buffer and to train on it."""
     started = time.process_time()
     loss(0, np.random.default_rng(0))
@@ -82,11 +82,12 @@ def main():
     frame_bytes = len(TEMPLATE.cameras) * NETWORK_SIDE**2 * 3
     steps = NUM_BUFFERS * USES_PER_FRAME * (MAX_BUFFER_BYTES // frame_bytes) // BATCH
     train_config = TrainConfig(backbone="small", size=NETWORK_SIDE, steps=steps, batch=BATCH, seed=0)
+    stage = Stage(frame_stage.STAGE_NAME, steps, DEFAULT_LR, seed=0)
     with tempfile.TemporaryDirectory() as folder, patch.object(frame_stage, "fit", time_stage):
         dataset = reference_set(f"{folder}/data")
         idm = untrained_idm(dataset.episodes, dataset.schema, train_config, None, seen=(), device=torch.device("cpu"))
         decode_seconds, train_seconds = frame_stage.train_frame_encoder(
-            idm, dataset.episodes, {}, Folder(f"{folder}/idm"), steps=steps, batch=BATCH, seed=0
+            idm, dataset.episodes, dataset.episodes[:1], stage, BATCH, Folder(f"{folder}/idm")
         )
     peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     header = "frames", "peak GB", "CPU s to decode a buffer", "CPU s to train on it"

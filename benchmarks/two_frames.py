@@ -9,9 +9,9 @@ import torch
 
 from benchmarks import CACHE
 from dreamreel import sandbox
-from idm.frame_stage import LEARNING_RATE
-from idm.losses import SMOOTH_L1_BETA
+from idm.fit import DEFAULT_LR
 from idm.frame_encoder import FrameEncoder
+from idm.losses import SMOOTH_L1_BETA
 from idm.split import split_episodes
 from reelkit.lerobot.reader import open_dataset
 from reelkit.storage.folder import Folder
@@ -82,7 +82,7 @@ def _train(network, store):
             predicted = network(torch.from_numpy(buffer.images[chosen]) / 127.5 - 1)
         return torch.nn.functional.smooth_l1_loss(predicted, targets[buffer.rows[chosen]], beta=SMOOTH_L1_BETA)
 
-    fit(network, loss, Stage("baseline", STEPS, LEARNING_RATE, seed=0), store)
+    fit(network, loss, Stage("baseline", STEPS, DEFAULT_LR, seed=0), store)
 
 
 def _with_later_views(episode):

@@ -12,6 +12,7 @@ MAX_SIDE = 64  # pixels; larger images are reduced to this first
 CELL = 4  # pixels on each side of a cell of the grid
 WINDOW = 6  # pixels on each side of the window that gives a cell its flow
 DAMPING = 2e-4  # in squared gradients of colours from 0 to 1; it draws the flow toward 0 where there is no texture
+MIN_TEXTURE = 0.03  # added to a mean texture, from 0 to 1, before dividing by it
 MAX_SPEED = 1.25  # image widths a second; the pyramid has enough levels to follow this
 MIN_LEVELS = 2
 MIN_LEVEL_SIDE = 8  # pixels
@@ -19,7 +20,8 @@ MIN_LEVEL_SIDE = 8  # pixels
 # The channels of a cell, which all run from -1 to 1. The first three are square roots, which keep slow motion exact.
 FLOW = slice(0, 2)  # to the right and downward, as shares of MAX_SPEED
 MOTION = slice(0, 3)  # those, and how fast the colour changes, as a share of MAX_COLOUR_SPEED
-COLOUR = slice(6, 9)  # between these lies the texture: the share of a motion that the flow shows, as a 2 x 2 matrix
+TEXTURE = slice(3, 6)  # xx, xy and yy of the symmetric matrix that maps the true velocity to the damped flow
+COLOUR = slice(6, 9)
 CHANNELS = 9
 MAX_COLOUR_SPEED = 5.0  # colour ranges a second
 BYTE_SCALE = 127
@@ -72,6 +74,19 @@ def flow_grids(pixels: Tensor, fps: float) -> Tensor:
     return (grids.clamp(-1, 1) * BYTE_SCALE).round().to(torch.int8).unflatten(0, (-1, views))
 
 
+def mean_velocities(weights: Tensor, grids: Tensor) -> Tensor:
+    """Return the velocity under each set of weights, as [N, sets, 2] shares of MAX_SPEED.
+
+    `weights` is [N, sets, cells], and `grids` is [N, CHANNELS, side, side] from -1 to 1. A cell shows only some of a
+    motion, such as the part across an edge. Dividing by the mean texture gives the whole, at any contrast.
+    """
+    roots = grids[:, FLOW]
+    cells = torch.cat([roots * roots.abs(), grids[:, TEXTURE]], dim=1)
+    x, y, xx, xy, yy = (weights @ rearrange(cells, "n c h w -> n (h w) c")).unbind(dim=-1)
+    xx, yy = xx + MIN_TEXTURE, yy + MIN_TEXTURE
+    return torch.stack([yy * x - xy * y, xx * y - xy * x], dim=-1) / (xx * yy - xy * xy)[..., None]
+
+
 def _pyramid(images: Tensor, fps: float) -> list[Tensor]:
     """Return blurred images [N, 3, side, side], and then the same at half the side, until a step is about a pixel."""
     largest_step = MAX_SPEED * images.shape[-1] / fps  # pixels
@@ -101,7 +116,7 @@ def _lucas_kanade(first: Tensor, second: Tensor, guess: Tensor | None) -> tuple[
     xx, yy = xx + DAMPING, yy + DAMPING
     determinant = (xx * yy - xy * xy)[:, None]
     flow = torch.stack([xy * yt - yy * xt, xy * xt - xx * yt], dim=1) / determinant
-    lost = DAMPING * torch.stack([yy, -2 * xy, xx], dim=1) / determinant  # the share that the damping takes away
+    lost = DAMPING * torch.stack([yy, -xy, xx], dim=1) / determinant  # the share that the damping takes away
     return flow, lost.new_tensor([1, 0, 1]).view(3, 1, 1) - lost
 
 

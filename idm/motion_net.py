@@ -3,7 +3,6 @@
 from contextlib import nullcontext
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -20,7 +19,7 @@ MAX_STATE = 4  # standard deviations; the network has seen no state further out
 
 # Factors that bring typical inputs to about 1.
 MOTION_CHANNEL_SCALE = 3
-VELOCITY_SCALE = 16
+VELOCITY_SCALE = 10
 INITIAL_OUTPUT_SCALE = 0.1  # on the first weights of the layers that should begin near 0
 
 
@@ -54,8 +53,7 @@ class Trackers(nn.Module):
             look_logits = self.by_look(scaled)
         place_logits = self.by_place(torch.cat([self.cells, self.cells.square()], dim=1))
         attention = (SHARPNESS * (look_logits.flatten(2).float() + place_logits.T)).softmax(dim=-1)
-        roots = rearrange(grids[:, flow.FLOW], "n xy h w -> n (h w) xy")
-        return attention @ (VELOCITY_SCALE * roots * roots.abs()), attention @ self.cells
+        return VELOCITY_SCALE * flow.mean_velocities(attention, grids), attention @ self.cells
 
 
 class MotionNet(nn.Module):

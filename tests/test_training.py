@@ -181,7 +181,7 @@ def test_a_finished_idm_goes_on_under_a_new_id_and_the_earlier_one_is_kept(confi
     scores = train_idm(config)
     first = idm_fingerprint(Folder(config.out))
     assert train_idm(replace(config, steps=8)) != scores
-    assert "goes on from step 4 to step 8" in capsys.readouterr().err
+    assert "the motion goes on from step 4 to step 8" in capsys.readouterr().err
     assert idm_fingerprint(Folder(config.out)) != first == idm_fingerprint(Folder(f"{config.out}/earlier/1"))
 
 

@@ -16,7 +16,7 @@ from idm.model import backbone
 from reelkit.episode import in_parts
 from reelkit.storage.folder import Folder
 
-STEPS = 6  # of the frame reader; the timeline takes half as many
+STEPS = 6  # of the motion network; the frame encoder takes half as many
 EPISODES = 3  # the last one calibrates, and is then labelled
 EPISODE_FRAMES = 32
 

@@ -11,27 +11,29 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from benchmarks import CACHE
+from benchmarks.robosuite.caching import ROOT, code_hash
 from dreamreel.locations import find_card, find_idm
 from dreamreel.run.identity import video_id
 from gen.sources import fingerprint
 from reelkit.hashing import digest
 
-REPOSITORY = Path(__file__).parents[2]
 APPEARANCE_ONLY_COMMIT = "cf61f3d"  # its IDM reads each frame alone, and already trains on reconstructed clips
-TRAINING_CODE = "idm/*.py", "reelkit/training/*.py", "reelkit/motion.py", "dreamreel/training.py"
+# The files that decide what the present IDM learns, and which labels it gives.
+IDM_CODE = (
+    *(f"idm/{name}.py" for name in ("augment", "calibrate", "fit", "flow", "fus*", "losses", "model", "postprocess")),
+    *(f"idm/{name}.py" for name in ("frame_*", "motion_*", "reconstructed", "split", "stored_flow", "train")),
+    "reelkit/training/frame_sampler.py",
+    "reelkit/training/loop.py",
+    "reelkit/motion.py",
+)
 
 
 @dataclass(frozen=True)
 class Design:
     name: str
     root: Path  # the folder that holds its packages
-
-    @property
-    def code_id(self):
-        return code_id(self.root, TRAINING_CODE)
+    code_id: str
 
 
 @dataclass(frozen=True)
@@ -40,27 +42,23 @@ class Trained:
     cpu_seconds: float  # of the whole command
 
     def load(self, schema):
-        torch.set_num_threads(1)
         return find_idm(str(self.folder)).load(schema, "cpu")
 
 
-FUSED = Design("motion and appearance", REPOSITORY)
-
-
-def code_id(root, patterns):
-    """Return a hash of the files under `root` that match any of the patterns."""
-    return digest(*(path.read_bytes() for pattern in patterns for path in sorted(root.glob(pattern))))
+def fused():
+    """Return the design of the present code."""
+    return Design("motion and appearance", ROOT, code_hash(*IDM_CODE))
 
 
 def appearance_only():
     """Return the baseline, which is taken out of the repository's history the first time that it is needed."""
     root = CACHE / "idm" / APPEARANCE_ONLY_COMMIT
     if not root.exists():
-        archive = subprocess.check_output(["git", "archive", APPEARANCE_ONLY_COMMIT], cwd=REPOSITORY)
+        archive = subprocess.check_output(["git", "archive", APPEARANCE_ONLY_COMMIT], cwd=ROOT)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(root.with_suffix(".part"), filter="data")
         root.with_suffix(".part").rename(root)
-    return Design("appearance only", root)
+    return Design("appearance only", root, APPEARANCE_ONLY_COMMIT)
 
 
 def trained(design, dataset, may_train=True, **settings):

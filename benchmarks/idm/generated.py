@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import CACHE
-from benchmarks.idm.designs import REPOSITORY, code_id
+from benchmarks.robosuite.caching import code_hash
 from dreamreel.locations import find_card
 from gen.chain import next_chunk
 from gen.load import load_model
@@ -31,7 +31,7 @@ def generated(real, model_name, chunks):
     Its labels only hold the first real row, which gives the start state.
     """
     card = find_card(model_name)
-    name = digest(code_id(REPOSITORY, GENERATING_CODE), real.fingerprint, fingerprint(card), chunks)
+    name = digest(code_hash(*GENERATING_CODE), real.fingerprint, fingerprint(card), chunks)
     folder = CACHE / "idm" / f"video-{name}"
     if not folder.exists():
         model = load_model(card, "exact", sorted({card.prompt(episode.task) for episode in real.episodes}), "cpu")
@@ -55,4 +55,6 @@ def _rollout(model, card, real, number, chunks):
     views = card.tiling.split(frames, real.schema.cameras)
     videos = {key: Clip.of(encode(view, real.schema.fps, ENCODING), len(view)) for key, view in views.items()}
     first_rows = [0] * len(frames)
-    return replace(episode, state=episode.state[first_rows], action=episode.action[first_rows], videos=videos, extras={})
+    return replace(
+        episode, state=episode.state[first_rows], action=episode.action[first_rows], videos=videos, extras={}
+    )

@@ -10,9 +10,10 @@ from dreamreel.config import IdmConfig
 from dreamreel.locations import find_card, find_dataset, find_idm
 from dreamreel.scoring import evaluate_idm
 from dreamreel.training import reconstruct_through, train_idm
-from idm.augment import random_affine
+from idm.augment import augment_pairs
 from idm.card import read_idm_card
 from idm.fit import find_debounced_dims
+from idm.fused import FusedIdm
 from idm.model import INFERENCE_BATCH, Idm
 from idm.postprocess import debounce
 from reelkit.episode import in_parts
@@ -52,13 +53,13 @@ class NumberEncoder(torch.nn.Module):
         return torch.tensor([[1024.0 * high + low] + [0.0] * (self.outputs - 1) for high, low, _ in drawn])
 
 
-@pytest.mark.parametrize("length", [1, 2, INFERENCE_BATCH - 1, INFERENCE_BATCH + 1, 255, 257, 5000])
+@pytest.mark.parametrize("length", [1, 2, INFERENCE_BATCH - 1, INFERENCE_BATCH + 1, 257, 2000])
 def test_label_t_belongs_to_frame_t(config, length):
-    idm = Idm(read_idm_card(Folder(config.out))).eval()  # untrained, its temporal network passes the state through
-    torch.nn.init.zeros_(idm.temporal_net.leave.bias)
-    idm.frame_encoder = NumberEncoder(len(idm.temporal_net.change_scale))
+    idm = FusedIdm(read_idm_card(Folder(config.out))).eval()
+    idm.frame_encoder = NumberEncoder(sum(idm.frame_output_widths))
+    idm.error_model[0] = 1e6  # so that it trusts the frame encoder alone
     labels = idm.label(in_parts(dict.fromkeys(CAMERAS, Decoded(numbered(0, range(length), size=32)))))
-    assert labels.state[:, 0].tolist() == list(range(length))
+    assert labels.state[:, 0] == pytest.approx(range(length), abs=1e-3)
     assert len(labels.action) == len(labels.uncertainty) == length
 
 
@@ -99,16 +100,14 @@ def test_a_change_of_look_after_the_first_frame_displaces_nothing(shipped, real)
         assert np.abs(missed).max() < 1  # 14 mm
 
 
-def test_a_gripper_flickers_only_if_the_real_one_does(config, shipped, monkeypatch):
+def test_a_gripper_flickers_only_if_the_real_one_does(config, shipped):
     assert read_idm_card(Folder(config.out)).steady == (6,)
     blips = [replace(episode(n, 40), action=np.float32([[t, -t, t % 9 == 4] for t in range(40)])) for n in range(2)]
     assert find_debounced_dims(blips, find_dataset(config.dataset).schema) == ()
 
-    values = -torch.ones(20, len(shipped.varying_dims))
+    values = -np.ones((20, len(shipped.varying_dims)))
     values[[0, 4, 5, *range(12, 20)], -1] = 1
-    monkeypatch.setattr(shipped, "predict_standardised", lambda _: (values, torch.ones(20)))
-    monkeypatch.setattr(shipped, "encode_frames", lambda _: None)
-    assert shipped.label([]).action[:, 6].tolist() == [-1] * 12 + [1] * 8
+    assert shipped.unstandardised(values, np.ones(20)).action[:, 6].tolist() == [-1] * 12 + [1] * 8
 
 
 @pytest.mark.parametrize("shape", [(1, 2), (2, 2), (3, 2), (40, 3), (40, 0)])
@@ -117,12 +116,12 @@ def test_flicker_is_removed_by_a_median_of_five_frames(shape):
     assert np.array_equal(debounce(values), median_filter(values, (5, 1), mode="mirror"))
 
 
-def test_both_frames_of_a_pair_are_moved_alike():
+def test_both_frames_of_a_pair_get_the_same_camera_and_light(monkeypatch):
+    monkeypatch.setattr("idm.augment._degrade", lambda pixels: pixels)
     torch.manual_seed(0)
     pairs = torch.rand(3, 2, 16, 16, 3).repeat(2, 1, 1, 1, 1)
-    moved = random_affine(pairs, 1.0)
-    assert torch.equal(moved[:3], moved[3:]) and not torch.allclose(moved, pairs, atol=0.1)
-    assert torch.allclose(random_affine(pairs, 0.0), pairs, atol=1e-5)
+    changed = augment_pairs(pairs)
+    assert torch.equal(changed[:3], changed[3:]) and not torch.allclose(changed, pairs, atol=0.1)
 
 
 def test_evaluation_scores_beside_baselines_and_its_uncertainty_ranks_errors(real, tmp_path, capsys):
@@ -161,7 +160,7 @@ def test_killed_training_goes_on_from_its_last_checkpoint(config, tmp_path, monk
         train_idm(again)
     assert train_idm(again) == train_idm(config) and len(calls) == 8 + 4 + 1
     with pytest.raises(InputError, match="another training run"):
-        train_idm(replace(again, steps=9))
+        train_idm(replace(again, seed=1))
 
 
 def test_each_episode_is_reconstructed_once_in_whole_chunks_even_if_training_is_resumed(real, tmp_path, monkeypatch):

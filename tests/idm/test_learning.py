@@ -11,10 +11,11 @@ from idm.protocol import state_and_action
 from idm.reconstructed import reconstructed_episodes
 from idm.split import Split
 from idm.train import train_idm
-from reelkit.episode import Episode
+from reelkit.episode import Episode, in_parts
 from reelkit.schema import Camera, Schema, dimensions
 from reelkit.storage.folder import Folder
 from tests.support.decoded import Decoded
+from tests.support.events import read_curves
 
 CPU = torch.device("cpu")
 CAMERA = "top"
@@ -43,14 +44,19 @@ def schema_of(episodes):
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+def out(tmp_path_factory):
+    return Folder(tmp_path_factory.mktemp("spot"))
+
+
+@pytest.fixture(scope="module")
+def trained(out):
     """An IDM, and its labels for episodes that it has not seen."""
     training = [moving_spot(seed) for seed in range(100)]
     calibration = [moving_spot(seed) for seed in range(100, 104)]
     unseen = [moving_spot(seed) for seed in range(200, 208)]
-    train_config = TrainConfig(backbone="small", size=SIDE, steps=130, batch=32, seed=0)
+    train_config = TrainConfig(backbone="small", size=SIDE, steps=260, batch=32, seed=0)
     idm = untrained_idm(training, schema_of(training), train_config, None, (), CPU)
-    fit_idm(idm, training, calibration, {}, train_config, Folder(tmp_path_factory.mktemp("spot")))
+    fit_idm(idm, training, calibration, {}, train_config, out)
     return idm, unseen, [idm.label([episode.views()]) for episode in unseen]
 
 
@@ -74,18 +80,44 @@ def test_the_gripper_is_learned(trained):
 def test_the_frame_encoder_learns_positions_whose_changes_are_the_delta_actions(trained):
     idm, unseen, _ = trained
     for episode in unseen:
-        _, positions, _ = idm.split_frame_predictions(idm.encode_frames([episode.views()]))
-        moved = (positions - positions[0]) * idm.schema.fps * idm.std[idm.delta_dims]
-        assert np.abs(moved.numpy() - (episode.state - episode.state[0])).mean() < 0.2
+        moved = idm.observe([episode.views()]).read_paths * idm.std[idm.delta_dims].numpy()
+        assert np.abs(moved - (episode.state - episode.state[0])).mean() < 0.2
 
 
 def test_the_uncertainty_is_about_as_large_as_the_error(trained):
-    idm, unseen, labels = trained
+    _, unseen, labels = trained
     true = np.concatenate([state_and_action(episode) for episode in unseen])
     predicted = np.concatenate([state_and_action(each) for each in labels])
     uncertainty = np.concatenate([each.uncertainty for each in labels])
     assert uncertainty.mean() == pytest.approx(np.abs((predicted - true) / true.std(axis=0)).mean(), rel=0.5)
-    assert 0.25 < idm.uncertainty_gain < 4  # it was learned, and calibration only adjusted it
+
+
+def test_the_uncertainty_rises_where_motion_and_appearance_disagree(trained):
+    idm, unseen, labels = trained
+    for episode, clean in zip(unseen, labels, strict=True):
+        half = FRAMES // 2
+        jumping = np.concatenate([episode.views()[CAMERA][:half], episode.views()[CAMERA][half:, ::-1, ::-1]])
+        assert idm.label([{CAMERA: jumping}]).uncertainty[half:].mean() > 1.5 * clean.uncertainty[half:].mean()
+
+
+def test_the_actions_add_up_to_the_change_of_the_state(trained):
+    idm, unseen, _ = trained
+    for episode in unseen:
+        labels = idm.label([episode.views()], episode.state[0])
+        assert np.abs(labels.action[:-1, :2].cumsum(axis=0) - (labels.state[1:] - labels.state[0])).mean() < 0.1
+
+
+def test_how_a_video_is_cut_into_parts_does_not_change_its_labels(trained):
+    idm, unseen, labels = trained
+    for frames in 1, 7:
+        in_pieces = idm.label(in_parts(unseen[0].videos, frames))
+        assert state_and_action(in_pieces) == pytest.approx(state_and_action(labels[0]), abs=1e-3)
+
+
+def test_both_stages_are_scored_on_held_out_episodes_while_they_train(trained, out):
+    for stage in "frames", "motion":
+        first, *_, last = read_curves(out, stage)["held_out/loss"].values()
+        assert last < first
 
 
 def unchanged(episode):
@@ -99,6 +131,14 @@ def test_a_stored_reconstruction_of_a_frame_does_not_depend_on_the_encoders_choi
     stored = reconstructed_episodes({0: forwards, 1: backwards}, unchanged, SIDE, Folder(tmp_path))
     assert np.array_equal(stored[0].views()[CAMERA], stored[1].views()[CAMERA][::-1])
     assert np.abs(stored[0].views()[CAMERA].astype(int) - frames).max() <= 2  # the rounding of RGB to YUV
+
+
+def test_a_reconstructed_video_begins_with_its_real_frame_as_a_rollout_does(tmp_path):
+    episode = moving_spot(0)
+    real = episode.views()[CAMERA]
+    stored = reconstructed_episodes({0: episode}, lambda _: [{CAMERA: 0 * real}], SIDE, Folder(tmp_path))
+    frames = stored[0].views()[CAMERA]
+    assert np.abs(frames[0].astype(int) - real[0]).max() <= 2 and not frames[1:].any()
 
 
 def test_training_on_reconstructed_video_gives_the_same_weights_each_time(tmp_path):
