@@ -92,11 +92,10 @@ def inspect(dataset: str | Path) -> Inspection:
     opened = find_dataset(dataset, allow_unreadable=True)
     spec = opened.template
     episodes = opened.episodes
-    faults = list(opened.faults)
-    unreadable = find_unreadable(opened, decode=True)
-    faults += sorted(opened.faults[len(faults) :])  # those that threads have found in the video meanwhile
-    faults += [*_label_faults(opened), *_bookkeeping_faults(opened), *_stats_faults(opened)]
+    faults = [*opened.faults, *_label_faults(opened), *_bookkeeping_faults(opened), *_stats_faults(opened)]
     faults += outlier_faults(opened)
+    unreadable = find_unreadable(opened, decode=True)
+    faults += sorted(opened.faults)  # reading the video has added some, in no fixed order
     columns = {"state": spec.state_key, "action": spec.action_key}
     synthetic = [episode for episode in episodes if episode.origin.synthetic]
     return Inspection(

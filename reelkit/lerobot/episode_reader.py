@@ -57,7 +57,7 @@ class EpisodeReader:
         episodes = uniform_columns(list(readable.values()), self._info, self._faults)
         fps, features = checked_features(self._info, episodes, vectors, self._store.where(INFO), self._faults)
         spec = DatasetSpec(fps, self._info.robot_type, features, state_key=vectors[0], action_key=vectors[1])
-        self.locator.sizes = {camera.key: (camera.height, camera.width) for camera in spec.all_cameras}
+        self.locator.sizes.update({camera.key: (camera.height, camera.width) for camera in spec.all_cameras})
 
         by_number = {number: _with_depth_apart(one, spec) for number, one in zip(readable, episodes, strict=True)}
         return spec, [by_number.get(meta.number) or _without_rows(meta, episodes[0]) for meta in self._listing]
@@ -73,7 +73,7 @@ class EpisodeReader:
                 raise InputError(f"{self._store.where(meta.videos[camera].key)} is missing")
             videos[camera] = self.locator.video(meta.number, camera, timestamps)
         for camera in self._info.cameras("image"):
-            videos[camera] = ParquetImages(self._store, rows.key, camera, rows.positions.tolist())
+            videos[camera] = ParquetImages(self._store, rows.key, camera, rows.positions.tolist(), self.locator.sizes)
         instructions = rows.instructions(meta, tasks)
         return Episode(
             task=instructions[0],

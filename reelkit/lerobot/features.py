@@ -6,7 +6,7 @@ Each function that takes `faults` appends one line to it for each thing that it 
 from collections.abc import Collection, Iterator
 from copy import deepcopy
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -117,17 +117,15 @@ def checked_features(
 
 
 def _sample_video(camera: str, feature: Feature, episodes: list[Episode]) -> Video:
-    """Return the video from which a camera's format is taken: the first that opens, or one of the declared size."""
-    videos = _openable([episode.videos[camera] for episode in episodes])
-    first = next(videos)
-    if not isinstance(first, Clip) or first.file.index.size == image_size(feature):
-        return first
-    others = (video for video in islice(videos, MAX_SAMPLED_FILES - 1) if isinstance(video, Clip))
-    return next((clip for clip in others if clip.file.index.size == image_size(feature)), first)
+    """Return the video from which a camera's format is taken: one of the declared size, or the first that opens."""
+    sized = _with_sizes([episode.videos[camera] for episode in episodes])
+    first = next(sized)
+    candidates = islice(chain([first], sized), MAX_SAMPLED_FILES)
+    return next((video for video, size in candidates if size == image_size(feature)), first[0])
 
 
-def _openable(videos: list[Video]) -> Iterator[Video]:
-    """Yield one video of each file that can be opened. If there is none, raise the first one's error."""
+def _with_sizes(videos: list[Video]) -> Iterator[tuple[Video, tuple[int, ...]]]:
+    """Yield one video of each file that opens, with its height and width. If none does, raise the first error."""
     errors = []
     tried = set()
     for video in videos:
@@ -136,11 +134,11 @@ def _openable(videos: list[Video]) -> Iterator[Video]:
             continue
         tried.add(source)
         try:
-            _ = video.file.index if isinstance(video, Clip) else video.read([0])
+            size = video.file.index.size if isinstance(video, Clip) else video.read([0]).shape[1:3]
         except InputError as error:
             errors.append(error)
         else:
-            yield video
+            yield video, size
     if len(errors) == len(tried):
         raise errors[0]
 
@@ -202,6 +200,10 @@ def _checked_camera(key: str, feature: Feature, video: Video, fps: float, faults
     has_true_size = _has_size(key, feature, index.size, faults)
     if declared.get("video.codec", index.codec) != index.codec:
         faults.append(f"{key} is declared as {declared['video.codec']}, and its video is {index.codec}")
+
+    if declared.get("has_audio"):
+        faults.append(f"{key} has sound, which lerobot does not load and a copy leaves out")
+        feature = feature | {"info": declared | {"has_audio": False}}
 
     is_true = has_true_size and declared.get("video.codec") == index.codec and declared.get("video.fps") == fps
     is_complete = "video.codec" in (feature.get("info") or {}) and feature.get("names")

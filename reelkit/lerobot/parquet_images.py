@@ -1,6 +1,6 @@
 """Cameras whose frames are images in the rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from reelkit.episode import Frames
 from reelkit.errors import InputError
 from reelkit.lerobot.tables import is_text
 from reelkit.storage.store import Store
+from reelkit.video.clips import DROP_ADVICE
 from reelkit.video.images import decode_image, decode_raw_image
 
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])  # as lerobot stores an image
@@ -26,6 +27,7 @@ class ParquetImages:
     key: str
     camera: str
     rows: Sequence[int]  # each frame's row number in the file
+    sizes: Mapping[str, tuple[int, int]]  # the height and width that each camera's images must have, once that is known
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -38,8 +40,9 @@ class ParquetImages:
     def read(self, numbers: Sequence[int] | None = None) -> Frames:
         """Decode the frames with these numbers, or all frames."""
         frames = [decode_image(data, self.where) for data in self._image_files(numbers)]
-        if len({frame.shape for frame in frames}) > 1:
-            raise InputError(f"the images of {self.where} differ in size")
+        size = self.sizes.get(self.camera, frames[0].shape[1:3])
+        if any(frame.shape[1:3] != size for frame in frames):
+            raise InputError(f"not all images of {self.where} are {size} pixels high and wide\n  {DROP_ADVICE}")
         return np.concatenate(frames)
 
     def raw_images(self, numbers: Sequence[int]) -> Iterator[NDArray[Any]]:

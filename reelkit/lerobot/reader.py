@@ -174,6 +174,8 @@ def open_dataset(location: str | Path, allow_unreadable: bool = False) -> Datase
         other_info={key: value for key, value in info.other.items() if key in _PORTABLE_INFO_KEYS},
     )
     listed_files = {key for meta in listing for key in (meta.data, *(span.key for span in meta.videos.values()))}
+    if unlisted := [key for key in keys if key.startswith("videos/") and "/." not in key and key not in listed_files]:
+        faults.append(f"{len(unlisted)} files, such as {unlisted[0]}, are of no listed episode or camera, and left out")
     numbers = [meta.number for meta in listing]
     return Dataset(
         location=location if is_on_hub else store.location,

@@ -1,6 +1,7 @@
 """A row shows the frame at its timestamp, in every layout, and one bad episode hides no other."""
 
 import json
+import shutil
 import tempfile
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +16,9 @@ from dreamreel.curate.convert import convert
 from dreamreel.curate.inspect import inspect
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import open_dataset
-from tests.factories import advised, edit_json, edit_rows, numbered, numbers
+from reelkit.video.clips import Clip
+from reelkit.video.encoding import Encoding, encode
+from tests.factories import advised, edit_json, edit_rows, failed_first_attempt, numbered, numbers
 from tests.support.raw_datasets import (
     FPS,
     TOP,
@@ -146,6 +149,7 @@ ODDITIES = {
     "no pointers": ("v3.0", lambda f: drop_pointers(f, "/"), "no from_timestamp"),
     "v2 spelling": ("v3.0", lambda f: respell_paths(f, "chunk_index", "episode_chunk"), "{episode_chunk} for"),
     "v3 spelling": ("v2.1", lambda f: respell_paths(f, "episode_chunk", "chunk_index"), "{chunk_index} for"),
+    "undeclared camera": ("v2.1", lambda f: shutil.copytree(f / "videos", f / "videos/side"), "no listed episode"),
     "deleted row": ("v2.1", lambda f: edit_rows(f / V2_DATA.format(0), lambda rows: rows.pop(3)), "lacks the rows"),
 }
 
@@ -211,6 +215,16 @@ def test_a_lost_frame_in_a_shared_file_costs_only_its_episode(tmp_path, cli):
     assert shown(tmp_path / "out") == expected([episodes[0], episodes[2]])
 
 
+def test_placeholder_rows_over_shorter_clips_are_sent_to_the_idm(real, tmp_path, cli, inline):
+    dump, batch = failed_first_attempt(real, tmp_path / "dump")
+    for path in dump.rglob("*.mp4"):
+        path.write_bytes(encode(Clip.of(path.read_bytes(), 17).read(), 16, Encoding()))
+    code, _, refusal = cli("stitch", dump, "--real", real, "--batch", batch, "--out", tmp_path / "b3")
+    assert code == 2 and "placeholders" in refusal
+    assert cli(*advised(refusal, IDM="sandbox", REAL=real, FILE=batch, NEW=tmp_path / "b1"))[0] == 0
+    assert inspect(tmp_path / "b1").unreadable == []
+
+
 @pytest.mark.parametrize("version", ["v3.0", "v2.1"])
 def test_whole_videos_have_every_frame_whatever_the_rows_say(tmp_path, version):
     episodes = [RawEpisode(n, range(6), filmed) for n, filmed in enumerate([11, 4, 6])]
@@ -218,6 +232,12 @@ def test_whole_videos_have_every_frame_whatever_the_rows_say(tmp_path, version):
     for one in episodes:
         frames = opened.whole_videos(one.number)[TOP].read()
         assert numbers(frames) == [(one.number, frame, 0) for frame in range(one.filmed)]
+
+
+@pytest.mark.parametrize("storage", ["video", "struct"])
+def test_an_episode_of_another_size_is_the_one_that_is_blamed(tmp_path, storage):
+    camera = RawCamera(storage, lambda number, frames: numbered(number, frames, size=64 if number == 1 else 32))
+    assert inspect(write_raw(tmp_path, version="v2.1", cameras={TOP: camera})).unreadable_episodes == [1]
 
 
 def test_pictures_of_an_odd_size_keep_it(tmp_path):
