@@ -91,8 +91,8 @@ def stitch(
         log.info(f"the side files of the episodes of {synthetic.location} are left out: they describe another start")
     splits = renumber_splits(synthetic.splits, synthetic.numbers)
     write_dataset(store, template, map(instructions.fill, track(episodes, "stitching")), audit=verdict, splits=splits)
-    for source in synthetic, real_dataset:
-        log_faults(source)
+    log_faults(synthetic)
+    log_faults(real_dataset)
 
     real_frames = sum(episode.origin.real_frames for episode in episodes)
     return Stitched(

@@ -52,7 +52,7 @@ class PacketIndex:
     @cached_property
     def seconds(self) -> NDArray[np.float64]:
         """Each frame's time."""
-        return self.pts * float(self.time_base)
+        return self.pts.astype(np.float64) * float(self.time_base)
 
     def last_keyframe(self, number: int) -> int:
         """Return the last keyframe at or before frame `number`, or -1 if the file starts after that keyframe."""

@@ -218,10 +218,12 @@ def test_a_lost_frame_in_a_shared_file_costs_only_its_episode(tmp_path, cli):
 def test_placeholder_rows_over_shorter_clips_are_sent_to_the_idm(real, tmp_path, cli, inline):
     dump, batch = failed_first_attempt(real, tmp_path / "dump")
     for path in dump.rglob("*.mp4"):
-        path.write_bytes(encode(Clip.of(path.read_bytes(), 17).read(), 16, Encoding()))
+        path.write_bytes(encode(Clip.of(path.read_bytes(), 81).read(), 16, Encoding()))
     code, _, refusal = cli("stitch", dump, "--real", real, "--batch", batch, "--out", tmp_path / "b3")
     assert code == 2 and "placeholders" in refusal
-    assert cli(*advised(refusal, IDM="sandbox", REAL=real, FILE=batch, NEW=tmp_path / "b1"))[0] == 0
+    command = advised(refusal, IDM="sandbox", REAL=real, FILE=batch, NEW=tmp_path / "b1")
+    assert "--steps-per-frame 1 keeps every frame" in cli(*command)[2]  # only the user knows what 16 fps means
+    assert cli(*command, "--steps-per-frame", 1)[0] == 0
     assert inspect(tmp_path / "b1").unreadable == []
 
 
