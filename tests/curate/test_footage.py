@@ -204,6 +204,14 @@ def test_starts_that_differ_by_less_than_the_noise_are_still_told_apart():
     assert likeness.is_possible.all() and np.array_equal(likeness.is_likely, np.eye(5, dtype=bool))
 
 
+@pytest.mark.parametrize(("errors", "fitting"), [([4] * 7 + [13], 8), ([1] * 7 + [13], 7), ([13] * 8, 0)])
+def test_a_first_frame_may_be_far_from_its_start_only_if_the_other_clips_show_an_inexact_model(errors, fitting):
+    rng = np.random.default_rng(0)
+    starts = rng.normal(128, 14, (8, 3, 16, 16, 3))  # scenes that differ by 20 grey levels
+    first_frames = starts + rng.normal(0, np.reshape(errors, (8, 1, 1, 1, 1)), starts.shape)
+    assert compare_starts(first_frames, list(starts), starts).is_possible.diagonal().sum() == fitting
+
+
 def test_entries_with_start_images_are_matched_by_those_images(real, match, tmp_path):
     items = batch_items(real, [(0, 0), (1, 0), (2, 0)])
     (tmp_path / "starts").mkdir()

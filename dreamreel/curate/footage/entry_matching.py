@@ -25,6 +25,7 @@ from reelkit.progress import log
 # A first frame may differ from its start by this share of its usual distance from real frames, or by this much.
 MAX_SHARE_OF_USUAL_DISTANCE = 0.4
 ALWAYS_ALLOWED_GREY_LEVELS = 6.0
+MAX_ERROR_RATIO = 4.0  # an autoencoder's error on its worst frames, over its median error
 # Between two similar starts, a first frame counts for one of them if it lies within this share of the way from it.
 MAX_SHARE_OF_THE_WAY = 0.25
 
@@ -49,10 +50,7 @@ def compare_starts(first_frames: Floats, starts: Sequence[Floats | None], real_f
         seen = np.stack([start for start in starts if start is not None])
         to_starts = distances(first_frames, seen)
         to_any = np.hstack([to_starts, distances(first_frames, real_frames)])
-        allowed = MAX_SHARE_OF_USUAL_DISTANCE * np.median(to_any, axis=1)
-        allowed = allowed.clip(ALWAYS_ALLOWED_GREY_LEVELS, MAX_START_GREY_LEVELS)
-        allowed = np.minimum(allowed, MAX_DISTANCE_RATIO * to_any.min(axis=1) + NOISE_GREY_LEVELS)
-        is_possible[:, is_seen] = to_starts <= allowed[:, None]
+        is_possible[:, is_seen] = to_starts <= _allowed_distances(to_any)[:, None]
 
         # Projecting onto the line between two starts removes most of the noise, which points in other directions.
         apart = distances(seen[to_starts.argmin(axis=1)], seen)
@@ -60,6 +58,15 @@ def compare_starts(first_frames: Floats, starts: Sequence[Floats | None], real_f
         is_ruled_out = (apart > NOISE_GREY_LEVELS) & (excess > (1 - 2 * MAX_SHARE_OF_THE_WAY) * apart**2)
         is_likely[:, is_seen] = is_possible[:, is_seen] & ~is_ruled_out
     return Likeness(is_seen, is_possible, is_likely)
+
+
+def _allowed_distances(to_real_frames: Floats) -> Floats:
+    """Return how far each first frame may be from its start, given its distances [clips, frames] in grey levels."""
+    nearest = to_real_frames.min(axis=1)
+    allowed = np.maximum(MAX_SHARE_OF_USUAL_DISTANCE * np.median(to_real_frames, axis=1), ALWAYS_ALLOWED_GREY_LEVELS)
+    if np.median(nearest) <= np.median(allowed):  # most clips are recognised, so they show the world model's error
+        allowed = np.maximum(allowed, MAX_ERROR_RATIO * np.median(nearest))
+    return np.minimum(allowed, MAX_DISTANCE_RATIO * nearest + NOISE_GREY_LEVELS).clip(max=MAX_START_GREY_LEVELS)
 
 
 def match_entries(

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from dreamreel.curate.footage.cuts import Cut
 from reelkit.episode import Floats, Views
@@ -45,4 +44,8 @@ def cut_thumbnails(frames: Views, cuts: Sequence[Cut]) -> Floats:
 
 def distances(first: Floats, second: Floats) -> Floats:
     """Return the RMS difference in grey levels between each of [N, ...] and each of [M, ...], as [N, M]."""
-    return np.asarray(cdist(first.reshape(len(first), -1), second.reshape(len(second), -1)) / np.sqrt(first[0].size))
+    a = first.reshape(len(first), -1).astype(np.float64)
+    b = second.reshape(len(second), -1).astype(np.float64)
+    # A matrix product is many times as fast as subtracting each pair.
+    squares = np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T
+    return np.asarray(np.sqrt(squares.clip(min=0) / a.shape[1]))
