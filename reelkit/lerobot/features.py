@@ -6,7 +6,7 @@ Each function that takes `faults` appends one line to it for each thing that it 
 from collections.abc import Collection, Iterator
 from copy import deepcopy
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,12 @@ from reelkit.schema import Camera
 from reelkit.video.clips import Clip
 from reelkit.video.encoding import ENCODERS, Encoding, can_encode, lossless_codec
 
+ANY_LENGTH = -1  # in a shape, as lerobot's loader takes it
 SAMPLED_EPISODES = 20  # the longest of the first so many is checked against the declarations
 MAX_SAMPLED_FILES = 3  # of a camera, among which one of its declared size is looked for
 FPS_TOLERANCE = 0.03  # two rates agree if they differ by less than this share
 MAX_STEP_RATIO = 1.5  # a step in time that is this much longer than the median is a gap, and says nothing of the rate
+_CODEC_SETTINGS = "video.crf", "video.preset", "video.extra_options"
 
 
 def uniform_columns(episodes: list[Episode], info: Info, faults: list[str]) -> list[Episode]:
@@ -115,17 +117,15 @@ def checked_features(
 
 
 def _sample_video(camera: str, feature: Feature, episodes: list[Episode]) -> Video:
-    """Return the video from which a camera's format is taken: the first that opens, or one of the declared size."""
-    videos = _openable([episode.videos[camera] for episode in episodes])
-    first = next(videos)
-    if not isinstance(first, Clip) or first.file.index.size == image_size(feature):
-        return first
-    others = (video for video in islice(videos, MAX_SAMPLED_FILES - 1) if isinstance(video, Clip))
-    return next((clip for clip in others if clip.file.index.size == image_size(feature)), first)
+    """Return the video from which a camera's format is taken: one of the declared size, or the first that opens."""
+    sized = _with_sizes([episode.videos[camera] for episode in episodes])
+    first = next(sized)
+    candidates = islice(chain([first], sized), MAX_SAMPLED_FILES)
+    return next((video for video, size in candidates if size == image_size(feature)), first[0])
 
 
-def _openable(videos: list[Video]) -> Iterator[Video]:
-    """Yield one video of each file that can be opened. If there is none, raise the first one's error."""
+def _with_sizes(videos: list[Video]) -> Iterator[tuple[Video, tuple[int, ...]]]:
+    """Yield one video of each file that opens, with its height and width. If none does, raise the first error."""
     errors = []
     tried = set()
     for video in videos:
@@ -134,11 +134,11 @@ def _openable(videos: list[Video]) -> Iterator[Video]:
             continue
         tried.add(source)
         try:
-            _ = video.file.index if isinstance(video, Clip) else video.read([0])
+            size = video.file.index.size if isinstance(video, Clip) else video.read([0]).shape[1:3]
         except InputError as error:
             errors.append(error)
         else:
-            yield video
+            yield video, size
     if len(errors) == len(tried):
         raise errors[0]
 
@@ -201,6 +201,10 @@ def _checked_camera(key: str, feature: Feature, video: Video, fps: float, faults
     if declared.get("video.codec", index.codec) != index.codec:
         faults.append(f"{key} is declared as {declared['video.codec']}, and its video is {index.codec}")
 
+    if declared.get("has_audio"):
+        faults.append(f"{key} has sound, which lerobot does not load and a copy leaves out")
+        feature = feature | {"info": declared | {"has_audio": False}}
+
     is_true = has_true_size and declared.get("video.codec") == index.codec and declared.get("video.fps") == fps
     is_complete = "video.codec" in (feature.get("info") or {}) and feature.get("names")
     encoding = Encoding(index.codec, pix_fmt=declared.get("video.pix_fmt", Encoding.pix_fmt))
@@ -217,6 +221,8 @@ def _checked_depth(key: str, feature: Feature, video: Video, fps: float, faults:
         height, width = index.size
         codec = lossless_codec(index.codec, index.pix_fmt)
         info = camera_info(feature) | {"video.codec": codec, "video.pix_fmt": index.pix_fmt, "video.fps": fps}
+        if codec != index.codec:  # lerobot refuses the old codec's settings for the new one
+            info = {name: value for name, value in info.items() if name not in _CODEC_SETTINGS}
         feature = {name: value for name, value in feature.items() if name != "video_info"} | {"info": info}
     else:
         height, width = next(stored_values(video, [0])).shape[:2]
@@ -234,12 +240,12 @@ def _has_size(key: str, feature: Feature, size: tuple[int, int], faults: list[st
 def _checked_column(key: str, feature: Feature, column: Any, faults: list[str]) -> Feature:
     """Return the feature of an Arrow column, with whatever the declaration lacks. Numbers get their true shape."""
     shape, element = row_layout(column)
+    dtype = np.dtype(element.to_pandas_dtype()).name if is_number(element) else str(element)
     if is_text(column.type):
         return {"shape": [1], "names": None} | feature | {"dtype": "string"}
     if shape is None or not is_number(element):
-        guessed = {"dtype": "list", "shape": [None]} if is_list(column.type) else {"dtype": str(element), "shape": [1]}
-        return guessed | {"names": None} | feature
+        return {"dtype": dtype, "shape": [ANY_LENGTH if is_list(column.type) else 1], "names": None} | feature
     shape = shape or [1]
     if list(feature.get("shape", shape)) != shape:
         faults.append(f"{key} is declared as {feature['shape']}, and its rows are {shape}")
-    return {"dtype": np.dtype(element.to_pandas_dtype()).name, "names": None} | feature | {"shape": shape}
+    return {"dtype": dtype, "names": None} | feature | {"shape": shape}
