@@ -66,7 +66,8 @@ def _allowed_distances(to_real_frames: Floats) -> Floats:
     allowed = np.maximum(MAX_SHARE_OF_USUAL_DISTANCE * np.median(to_real_frames, axis=1), ALWAYS_ALLOWED_GREY_LEVELS)
     if np.median(nearest) <= np.median(allowed):  # most clips are recognised, so they show the world model's error
         allowed = np.maximum(allowed, MAX_ERROR_RATIO * np.median(nearest))
-    return np.minimum(allowed, MAX_DISTANCE_RATIO * nearest + NOISE_GREY_LEVELS).clip(max=MAX_START_GREY_LEVELS)
+    allowed = np.minimum(allowed, MAX_DISTANCE_RATIO * nearest + NOISE_GREY_LEVELS)
+    return np.asarray(np.minimum(allowed, MAX_START_GREY_LEVELS))
 
 
 def match_entries(
