@@ -32,8 +32,6 @@ from reelkit.progress import log, track
 from reelkit.robomimic.masks import subsets_of
 from reelkit.storage.store import Store
 
-MAX_LISTED_FAULTS = 20
-
 
 def convert(
     dataset: str | Path | Sequence[str | Path],
@@ -136,7 +134,8 @@ def _convert_lerobot(options: ConvertOptions) -> str:
     carry.log_left_out(chosen, copy.template, renamed)
     if question := unclear_columns(copy):
         log.info(f"the columns are copied as they are, but {question}")
-    _log_faults(whole)
+    carry.log_faults(whole)
+    _log_verdict(whole)
     return store.location
 
 
@@ -177,9 +176,7 @@ def _write(store: Store, chosen: Dataset, options: ConvertOptions) -> None:
         )
 
 
-def _log_faults(original: Dataset) -> None:
-    for fault in list(dict.fromkeys(original.faults))[:MAX_LISTED_FAULTS]:
-        log.info(f"in the original, {fault}")
+def _log_verdict(original: Dataset) -> None:
     if failed := stored_findings(original.audit, "FAIL"):
         log.info(
             f"warning: {original.location} failed its audit:{as_lines(failed)}\n"
