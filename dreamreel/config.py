@@ -129,9 +129,17 @@ class RunConfig(CommonConfig):
     tolerance: float = setting(1.0, "Multiplies the margin of every gate. A higher value rejects less.", ge=0, le=1000)
     retries: int | None = setting(
         None,
-        "How many chunks each entry may discard. By default, `chunks` + 2, or 0 with `gates=false`.",
+        "How many chunks each entry may discard. By default, `chunks` + 2, or 0 with `gates=false` and no `simulator`.",
         ge=0,
         le=1000,
+    )
+    simulator: Location | None = setting(
+        None,
+        "A [simulator](simulators.md): `sandbox`, `robosuite`, or [a `.py` file of your own](extending.md). Only "
+        "rollouts that solve their task there are exported.",
+    )
+    simulator_python: Location | None = setting(
+        None, "The Python of the simulator's own environment, on every machine."
     )
     force: bool = setting(False, "Export even if the [audit](datasets.md#audit) fails.")
     waive: Names = setting(
@@ -166,7 +174,7 @@ class RunConfig(CommonConfig):
         """The number of chunks that each entry may discard."""
         if self.retries is not None:
             return self.retries
-        return self.chunks + EXTRA_RETRIES if self.gates else 0
+        return self.chunks + EXTRA_RETRIES if self.gates or self.simulator else 0
 
     def reaches(self, stage: str) -> bool:
         """Return whether the run includes `stage`, which is one of the values of `until`."""

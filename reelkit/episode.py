@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from reelkit.serialization import OMIT_DEFAULT
+
 Frames = NDArray[np.uint8]  # [T, H, W, 3]
 Floats = NDArray[np.floating[Any]]
 Views = Mapping[str, Frames]  # by camera
@@ -43,6 +45,7 @@ class Origin:
     start_image: str | None = None  # its start image, as typed in the batch file
     batch: dict[str, Any] | None = field(default=None, hash=False)  # the user's own keys of its batch item
     finished: bool | None = None  # whether its task looked done at the end; None if that is not known
+    verified: bool = field(default=False, metadata=OMIT_DEFAULT)  # its actions have solved its task in a simulator
 
 
 @dataclass(frozen=True, eq=False)

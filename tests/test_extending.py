@@ -21,6 +21,7 @@ from tests.conftest import ROOT
 from tests.factories import write
 
 MODEL, IDM, GATES = (str(ROOT / f"examples/my_{name}.py") for name in ("model", "idm", "gates"))
+SIMULATOR = str(ROOT / "examples/my_simulator.py")  # tests/simulators runs this one
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def config(real, tmp_path, inline):
     return RunConfig(dataset=real, out=str(tmp_path / "run"), entries=1, chunks=2, force=True, until="export")
 
 
-@pytest.mark.parametrize("example", [MODEL, IDM, GATES])
+@pytest.mark.parametrize("example", [MODEL, IDM, GATES, SIMULATOR])
 def test_the_docs_show_each_example_whole_and_it_is_short(example):
     text = Path(example).read_text()
     assert len(text.splitlines()) < 40 and text in (ROOT / "docs/extending.md").read_text()

@@ -12,7 +12,7 @@ from typer import Exit, Option, Typer
 from typer.core import TyperCommand
 
 from dreamreel import __version__
-from dreamreel.cli import conversion, datasets, models, runs, sandbox, trials, videos
+from dreamreel.cli import conversion, datasets, models, runs, sandbox, simulation, trials, videos
 from dreamreel.cli.shared import EXIT_FAILED
 from dreamreel.job_copy import JOB_COPY_ADVICE, is_in_job_copy
 from reelkit.errors import InputError, WorkError
@@ -50,6 +50,8 @@ app.command()(datasets.inspect)
 app.command()(conversion.convert)
 app.command()(videos.videos)
 app.command()(datasets.audit)
+app.command()(simulation.verify)
+app.command()(simulation.scenes)
 app.command()(datasets.stitch)
 app.command()(datasets.mix)
 app.command()(datasets.push)

@@ -15,6 +15,7 @@ from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset, fingerprint
 from reelkit.serialization import from_json, parse_as
 from reelkit.storage.locations import open_file, open_store
+from reelkit.storage.store import Store
 from reelkit.video.clips import VideoFile
 from reelkit.video.images import decode_image
 from reelkit.video.thumbnails import distance, thumbnails
@@ -32,11 +33,12 @@ MAX_MISMATCHED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Generated:
-    """What a run knows of a clip, which `dreamreel videos` writes into its entry."""
+class OurKeys:
+    """What `dreamreel videos` and `dreamreel scenes` write into an entry, under the key `dreamreel`."""
 
     model: str | None = None  # the id of the world model
     finished: bool | None = None  # whether its task looked done at the end
+    scene: str | None = None  # the folder from which a simulator builds its start again
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,12 @@ class Item:
     """One object of a batch file. It starts at a frame of a real episode, or from a start image and a prompt."""
 
     prompt: str | None = None
-    input_video: str | None = None  # the start image
+    input_video: str | dict[str, str] | None = None  # the start image, or one for each camera
     heldout_ep_idx: int | None = None  # the real episode
     init_frame: int | None = None  # the frame of that episode
     seed: int | None = None
     start_state: tuple[float, ...] | None = None  # the robot's, in the start image
-    dreamreel: Generated | None = None
+    dreamreel: OurKeys = OurKeys()
     extra: dict[str, Any] = field(default_factory=dict, hash=False)  # the user's own keys
 
     @property
@@ -59,16 +61,28 @@ class Item:
             return None
         return self.heldout_ep_idx, self.init_frame
 
+    @property
+    def start_image(self) -> str | None:
+        """The start image as it was typed, or the first camera's."""
+        return first_image(self.input_video)
+
     def output_name(self, entry: int) -> str:
         """Return the file of this item's clip. Without `output_video`, NVIDIA's script names it by its entry."""
         return str(self.extra.get(OUTPUT_VIDEO) or f"output_{entry}.mp4").replace("\\", "/")
+
+
+def first_image(input_video: str | dict[str, str] | None) -> str | None:
+    return next(iter(input_video.values()), None) if isinstance(input_video, dict) else input_video
 
 
 _KNOWN_KEYS = {item_field.name for item_field in fields(Item)} - {"extra"}
 
 
 def read_batch(location: str | Path, real: Dataset) -> list[Item]:
-    """Read a batch file. Raises InputError for an item that has no start, or one that `real` does not hold."""
+    """Read a batch file. Raises InputError for an item that has no start, or one that `real` does not hold.
+
+    An object with a list of prompts gives one item for each.
+    """
     store, key = open_file(location)
     objects = from_json(store.read(key), str(location))
     if not isinstance(objects, list) or not objects:
@@ -76,13 +90,23 @@ def read_batch(location: str | Path, real: Dataset) -> list[Item]:
     items = []
     for number, stored in enumerate(objects):
         where = f"entry {number} of {location}"
-        item = _parse_item(stored, where)
-        if item.heldout_ep_idx is None and item.init_frame is None:
-            _check_image_start(item, real, where)
-        else:
-            _check_episode_start(item, real, where)
-        items.append(item)
+        for item in (_parse_item(one, where) for one in _one_for_each_prompt(stored, where)):
+            if item.heldout_ep_idx is None and item.init_frame is None:
+                _check_image_start(item, real, where)
+            else:
+                _check_episode_start(item, real, where)
+            items.append(item)
     return items
+
+
+def _one_for_each_prompt(stored: object, where: str) -> list[object]:
+    if not (isinstance(stored, dict) and isinstance(stored.get("prompt"), list)):
+        return [stored]
+    if not stored["prompt"]:
+        raise InputError(f"the list of prompts in {where} is empty")
+    if len(stored["prompt"]) > 1 and OUTPUT_VIDEO in stored:
+        raise InputError(f"{where} has several prompts, so it cannot have one {OUTPUT_VIDEO}")
+    return [stored | {"prompt": prompt} for prompt in stored["prompt"]]
 
 
 def _parse_item(stored: object, where: str) -> Item:
@@ -94,6 +118,8 @@ def _parse_item(stored: object, where: str) -> Item:
 def _check_image_start(item: Item, real: Dataset, where: str) -> None:
     if not item.input_video or not item.prompt:
         raise InputError(f"{where} needs heldout_ep_idx and init_frame, or input_video and prompt")
+    if isinstance(item.input_video, dict):
+        _camera_keys(item.input_video, real, where)
     state = item.start_state
     if state is not None and (len(state) != len(real.schema.state) or not np.isfinite(state).all()):
         raise InputError(f"the start_state of {where} must be {len(real.schema.state)} finite numbers")
@@ -117,6 +143,36 @@ def _check_episode_start(item: Item, real: Dataset, where: str) -> None:
         raise InputError(f"{start}, but {real.location} has {length} frames there")
     if item.start_state is not None:
         raise InputError(f"{where} starts in a real episode, whose state is known: leave out start_state")
+
+
+def _camera_keys(images: dict[str, str], real: Dataset, where: str) -> list[str]:
+    """Return the key of each named camera. A name may be only the last part of a key."""
+    cameras = real.schema.cameras
+    keys = {camera.name: camera.key for camera in cameras} | {camera.key: camera.key for camera in cameras}
+    named = [keys.get(name, name) for name in images]
+    if sorted(named) != sorted(camera.key for camera in cameras):
+        raise InputError(
+            f"the input_video of {where} names {', '.join(images)}\n"
+            f"  give one image for each camera: {', '.join(camera.key for camera in cameras)}"
+        )
+    return named
+
+
+def find_camera_images(images: dict[str, str], batch: str | Path, real: Dataset) -> dict[str, str]:
+    """Return the location of each camera's start image, by the camera's key."""
+    locations = [find_start_image(typed, batch) for typed in images.values()]
+    return dict(sorted(zip(_camera_keys(images, real, str(batch)), locations, strict=True)))
+
+
+def find_scene(item: Item, batch: str | Path) -> Store | None:
+    """Return the folder of an item's scene, if it has one. A relative location starts at the batch file's folder."""
+    typed = item.dreamreel.scene
+    if typed is None:
+        return None
+    folder = open_store(typed if "://" in typed else posixpath.join(posixpath.dirname(str(batch)), typed))
+    if not folder.sizes():
+        raise InputError(f"{batch} names the scene {folder.location}, where there are no files")
+    return folder
 
 
 def find_start_image(typed: str, batch: str | Path) -> str:
@@ -154,16 +210,17 @@ def origin_in(real: Dataset, episode: int | None, start_frame: int, seed: int | 
 
 def item_origin(item: Item, entry: int, real: Dataset, stored: Origin) -> Origin:
     """Return the origin that an item gives a clip, with what only the clip's `stored` origin knows."""
-    generated = item.dreamreel or Generated(stored.model, stored.finished)
+    generated = item.dreamreel if item.dreamreel.model else stored
     return replace(
         origin_in(real, item.heldout_ep_idx, item.init_frame or 0, item.seed),
         entry=entry,
-        start_image=item.input_video,
+        start_image=item.start_image,
         batch=item.extra or None,
         model=generated.model,
         idm=stored.idm,
         real_frames=stored.real_frames,
         finished=generated.finished,
+        verified=stored.verified,
     )
 
 

@@ -37,6 +37,8 @@ def write_readme(dataset: Dataset) -> str:
     )
     if unfinished := sum(origin.finished is False for origin in origins):
         text += f"{unfinished} episodes are unfinished: they end before their task looks done.\n"
+    if verified := sum(origin.verified for origin in origins):
+        text += f"{verified} episodes are verified: their actions solve their task when played in a simulator.\n"
     return text + "".join(f"\n{credit}\n" for credit in credits(dataset))
 
 

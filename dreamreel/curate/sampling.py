@@ -1,13 +1,16 @@
 """The episodes and frames that the audit's checks look at."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from reelkit.episode import Episode, Floats
 
+T = TypeVar("T")
 
-def evenly_spaced(episodes: Sequence[Episode], count: int) -> Sequence[Episode]:
+
+def evenly_spaced(episodes: Sequence[T], count: int) -> Sequence[T]:
     """Return every nth episode, so that from `count` to twice as many are left. Fewer than that are all returned."""
     return episodes[:: max(1, len(episodes) // count)]
 

@@ -22,18 +22,20 @@ from dreamreel.run.cost import Cost, cost_of
 from dreamreel.run.export import export, gather
 from dreamreel.run.halting import describe_blocked, halt_if_hopeless, main_cause
 from dreamreel.run.inputs import run_inputs
-from dreamreel.run.jobs import CheckPrompts, JoinVideos, LabelRollout, MakeChunk
+from dreamreel.run.jobs import CheckPrompts, JoinVideos, LabelRollout, MakeChunk, VerifyRollout
 from dreamreel.run.manifest import MANIFEST, DamagedManifestError, read_manifest
 from dreamreel.run.overview import write_report
 from dreamreel.run.plan import Plan, make_plan
-from dreamreel.run.record_index import RecordIndex, pending_job
-from dreamreel.run.resources import prompt_checker_spec, run_specs
+from dreamreel.run.record_index import Pending, RecordIndex, pending_job
+from dreamreel.run.resources import prompt_checker_spec, run_specs, verifier_spec
 from dreamreel.run.rollout import rollout
 from dreamreel.run.rollout_state import RolloutState
 from dreamreel.run.runner import JobRunner
+from dreamreel.run.starts import forget_if_all_failed, replay_jobs, require_replays, with_usable_starts
 from dreamreel.run.status import read_summary, state_of, write_summary
 from dreamreel.run.summary import Status, summarise
 from dreamreel.run.workers.generator import LoadModel
+from dreamreel.simulators.scene import fitting_simulator
 from gen.families import family_of
 from gen.load import load_model
 from reelkit import migrations
@@ -56,6 +58,11 @@ def plan(config: RunConfig) -> Cost:
         log.info(f"the cluster has {gpus} GPUs and {cpus} CPUs")
     if findings.problems:
         log.warning(f"a run would go without these places\n{describe_problems(findings.problems)}")
+    if not config.simulator and (name := fitting_simulator(planned.dataset)):
+        python = "" if name == "sandbox" else " simulator_python=PYTHON"
+        log.info(
+            f"the dataset has its scenes. To export only episodes that solve their task, add simulator={name}{python}"
+        )
     return cost_of(planned)
 
 
@@ -77,6 +84,8 @@ def run(config: RunConfig, load: LoadModel = load_model) -> Status:
         incidents = Incidents(planned.store)
         incidents.begin_with(findings.problems)
         with Pool(incidents, config.deadline, unusable=findings.problems.keys()) as pool:
+            if planned.simulator:
+                planned = _replay_real_episodes(planned, pool)
             return Driver(planned, pool, on_gpus, findings, load).drive()
 
 
@@ -86,11 +95,33 @@ def _check_machines(planned: Plan) -> tuple[bool, Findings]:
     return on_gpus, check_machines(planned.needs(on_gpus), planned.store)
 
 
+def _replay_real_episodes(planned: Plan, pool: Pool) -> Plan:
+    """Have the simulator play the real episodes, and return the plan with only starts that it can judge."""
+    pool.add([verifier_spec(planned)])
+    records = RecordIndex(planned.store, planned.manifest.scenes_folder)
+    runner = JobRunner(pool, records, run_inputs(planned))
+    jobs = replay_jobs(planned)
+    forget_if_all_failed(jobs, records)
+    runner.run_all(
+        list(jobs),
+        step=lambda episode: records.require(jobs[episode]),
+        doing="replaying real episodes",
+        name=lambda episode: f"replaying real episode {episode}",
+    )
+    require_replays(planned, records)
+    usable = with_usable_starts(planned, records)
+    _begin(usable)
+    return usable
+
+
 def _finished_already(planned: Plan) -> Status | None:
     store = planned.store
+    if not store.exists(MANIFEST):
+        return None
     try:
-        is_latest = store.exists(MANIFEST) and read_manifest(store).key == planned.manifest.key
-    except DamagedManifestError:
+        planned = with_usable_starts(planned, RecordIndex(store, planned.manifest.scenes_folder))
+        is_latest = read_manifest(store).key == planned.manifest.key
+    except (DamagedManifestError, Pending):
         return None
     summary = read_summary(store, planned.manifest) if is_latest else None
     if summary and summary.complete and (summary.report or not planned.config.reaches("report")):
@@ -158,7 +189,7 @@ class Driver:
         """Return the export's folder, or None if the run is to end before the export."""
         self._calibrate()
         self._generate_and_label()
-        self.pool.release(MakeChunk, LabelRollout)
+        self.pool.release(MakeChunk, LabelRollout, VerifyRollout)
         if not self.config.reaches("export"):
             return None
         if not any(state.outcome == "done" for state in self.states):

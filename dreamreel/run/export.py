@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
 from dreamreel.curate.audit import Audit, audit_episodes
-from dreamreel.curate.batch import origin_in
+from dreamreel.curate.batch import first_image, origin_in
 from dreamreel.exports import Export, StoredFile, damaged_files, read_export, write_export
+from dreamreel.run.entries import new_scene_of
 from dreamreel.run.jobs import JoinVideos
 from dreamreel.run.manifest import RunManifest
 from dreamreel.run.media import load_npz
@@ -15,6 +16,7 @@ from dreamreel.run.record_index import READ_THREADS
 from dreamreel.run.records import LabelRecord, ShardRecord
 from dreamreel.run.rollout_state import RolloutState
 from dreamreel.run.runner import JobRunner
+from dreamreel.simulators.scene import as_side_files
 from reelkit.episode import Episode, Origin, Video
 from reelkit.hashing import digest
 from reelkit.lerobot.layout import INFO
@@ -41,11 +43,12 @@ def origin_of(real: Dataset, manifest: RunManifest, number: int | None, state: R
     return replace(
         origin_in(real, entry.episode, entry.start_frame, entry.seed),
         entry=number,
-        start_image=entry.input_video,
+        start_image=first_image(entry.input_video),
         batch=entry.user_keys,
         model=manifest.model,
         idm=manifest.idm,
         finished=state.finished,
+        verified=state.verified,
     )
 
 
@@ -79,7 +82,9 @@ def export(
     template = instructions.template
     described = [(episode.task, replace(episode.origin, source=None)) for episode in episodes]
     media = [record.media for record in labels]
-    name = digest(plan.manifest.labels, described, media, instructions.fingerprint, audit.waived)
+    entries = [state.entry for state in states if state.labels]
+    new_scenes = [entry.scene_id for entry in entries if entry.scene]
+    name = digest(plan.manifest.labels, described, media, new_scenes, instructions.fingerprint, audit.waived)
     folder = f"datasets/{name}"
 
     files = _files_if_whole(store, folder)
@@ -94,7 +99,9 @@ def export(
         tables = TableWriter(dataset, template, "v3.0")
         for job, shard in zip(jobs, shards, strict=True):
             pointers = load_npz(store, shard.media.pointers)
-            for row, episode in enumerate(episodes[job.first_episode : job.first_episode + len(job.videos)]):
+            for row in range(len(job.videos)):
+                number = job.first_episode + row
+                episode = replace(episodes[number], side_files=as_side_files(new_scene_of(entries[number])))
                 place = {column: values[row].item() for column, values in pointers.items()}
                 tables.add(instructions.fill(episode), place, colours={})
             tables.count(load_npz(store, shard.media.colours))

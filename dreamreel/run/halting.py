@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from dreamreel.run.rollout_state import RAISE_CHUNKS, UNFINISHED, RolloutState
 from dreamreel.run.rules import Rules
+from dreamreel.simulators.verdicts import TASK_FAILED
 from gen.guardrail import BLOCKED_PROMPT
 from reelkit.errors import WorkError
 from reelkit.gates import gate_of
@@ -17,7 +18,8 @@ MAX_LISTED_PROMPTS = 10
 def halt_if_hopeless(states: Sequence[RolloutState], rules: Rules) -> None:
     """Raise WorkError if more than half of the first entries have come to nothing, and more are to follow."""
     first = states[:FIRST_ENTRIES]
-    bad = [state for state in first if state.outcome in ("failed", "rejected") and state.reason != BLOCKED_PROMPT]
+    tried = [state for state in first if state.reason != BLOCKED_PROMPT and not state.entry.unusable]
+    bad = [state for state in tried if state.outcome in ("failed", "rejected")]
     if len(states) > FIRST_ENTRIES and len(bad) > FIRST_ENTRIES / 2:
         raise WorkError(
             f"halted after {len(bad)} of the first {len(first)} entries came to nothing: {main_cause(bad, rules)}"
@@ -31,6 +33,11 @@ def main_cause(states: Sequence[RolloutState], rules: Rules) -> str:
     share = f"{count} of {len(states)} entries"
     if reason == UNFINISHED:
         return f"{share} were rejected as `{UNFINISHED}`\n  {RAISE_CHUNKS}"
+    if reason == TASK_FAILED:
+        return (
+            f"{share} failed their task in the simulator each time\n"
+            "  if their video fails it too, improve the world model, and otherwise the IDM; retries= allows more tries"
+        )
     if reason not in rules.thresholds:
         return f"{share} {'failed' if example.outcome == 'failed' else 'were rejected'}: {reason}"
     gate = gate_of(reason)

@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dreamreel.run.entries import Entry, start_of
+from dreamreel.run.entries import Entry, new_scene_of, start_of
 from dreamreel.run.jobs import Job, LabelVideo
-from dreamreel.run.media import dump_episode_videos, dump_npz
+from dreamreel.run.media import dump_episode_videos, dump_npz, dump_scene
 from dreamreel.run.plan import Plan
+from dreamreel.simulators.scene import scene_of
 from gen.progress import reference_frames
 from reelkit.lerobot.reader import Dataset
 from reelkit.storage.store import Store
@@ -50,8 +51,17 @@ def start_file(plan: Plan, entry: Entry) -> bytes:
     return dump_npz(start_of(entry, plan.dataset, plan.card, plan.config.context))
 
 
+def _real_scene_file(plan: Plan, number: int) -> bytes:
+    episode = plan.dataset.episode(number)
+    return dump_scene(scene_of(number, episode, plan.dataset), episode.action)
+
+
+def _new_scene_file(plan: Plan, entry: Entry) -> bytes:
+    return dump_scene(new_scene_of(entry), true_actions=plan.dataset.action[:0])
+
+
 def run_inputs(plan: Plan) -> Inputs:
-    """Return a run's inputs: each entry's start, the episodes that calibrate the gates, and the reference frames."""
+    """Return a run's inputs: each entry's start, the episodes that calibrate the gates, reference frames and scenes."""
     manifest = plan.manifest
     dataset = plan.dataset
     makers: dict[str, Callable[[], bytes]] = {
@@ -61,4 +71,9 @@ def run_inputs(plan: Plan) -> Inputs:
         makers[manifest.start_key(entry)] = partial(start_file, plan, entry)
     for number in manifest.calibration_episodes:
         makers[manifest.real_key(number)] = partial(dump_episode_videos, dataset.episode(number), dataset.template)
+    for number, scene_id in plan.real_scene_ids.items():
+        makers[manifest.scene_key(scene_id)] = partial(_real_scene_file, plan, number)
+    for entry in manifest.entries:
+        if entry.scene and entry.scene_id:
+            makers[manifest.scene_key(entry.scene_id)] = partial(_new_scene_file, plan, entry)
     return Inputs(plan.store, manifest.rollouts, makers, dataset)

@@ -12,7 +12,9 @@ from dreamreel.run.records import (
     LabelRecord,
     PromptVerdict,
     RelabelRecord,
+    ReplayRecord,
     ShardRecord,
+    VerdictRecord,
 )
 
 R_co = TypeVar("R_co", covariant=True)
@@ -97,6 +99,30 @@ class LabelRollout(LabelVideo[LabelRecord]):
 @dataclass(frozen=True)
 class MeasureLabels(LabelVideo[LabelMetrics]):
     """Label a real episode that has been through the autoencoder, and keep only the metrics."""
+
+
+@dataclass(frozen=True)
+class ReplayReal(Job[ReplayRecord]):
+    """Play a real episode's true actions in the simulator."""
+
+    scene: str  # its files, and those actions
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.scene,)
+
+
+@dataclass(frozen=True)
+class VerifyRollout(Job[VerdictRecord]):
+    """Play the true actions up to the start frame in the simulator, and then a rollout's."""
+
+    scene: str
+    start_frame: int
+    rows: str
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.scene, self.rows
 
 
 @dataclass(frozen=True)

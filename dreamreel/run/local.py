@@ -40,6 +40,8 @@ class LocalRun:
         """The settings `out`, `entries`, `start`, `workers`, `deadline` and `waive` have no effect here."""
         if not config.reaches("label"):
             raise InputError(f"a LocalRun labels its rollouts, so it does not take until={config.until}")
+        if config.simulator:
+            raise InputError("a LocalRun does not verify its rollouts, so it does not take `simulator`: use a run")
         self.plan = make_plan(replace(config, entries=1), MemoryStore())
         family = family_of(self.plan.card)
         device = "cuda" if use_gpus(config.device, family.needs_gpu, "hours for each chunk") else "cpu"

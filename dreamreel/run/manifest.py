@@ -30,6 +30,7 @@ class RunManifest:
     measured_by: str  # a chunk whose record has another value is measured again
     prompt_check: str | None  # the id of the job that shows the prompts to the guardrail, if there is one
     extra_gates: dict[str, GateRule] = field(default_factory=dict)  # the user's own, by name
+    simulator: str | None = None  # its fingerprint, if one verifies the rollouts
     rejects_unfinished: bool
     fps: float
     steps_per_frame: float
@@ -72,6 +73,13 @@ class RunManifest:
     def real_key(self, episode: int) -> str:
         return f"{self.rollouts}/real/{episode}.npz"
 
+    @property
+    def scenes_folder(self) -> str:
+        return f"{self.rollouts}/scenes"
+
+    def scene_key(self, scene_id: str) -> str:
+        return f"{self.scenes_folder}/{scene_id}.npz"
+
     def label_job_id(self, name: str, videos: tuple[str, ...], frames: int) -> str:
         return f"{self.labels}/{name}-{digest(videos, frames)}"
 
@@ -84,7 +92,8 @@ def manifest_key(config: RunConfig, entries: list[Entry], *hashed: object) -> st
     """Return a hash of the settings that decide a run's result, of its entries, and of `hashed`."""
     rules = config.chunks, config.stop, config.gates, config.tolerance, config.spare_chunks, config.force, config.waive
     exported = [(entry.id, entry.input_video, entry.user_keys) for entry in entries]
-    return digest(rules, exported, *hashed)
+    scenes = [(entry.scene_id, entry.unusable) for entry in entries if entry.scene_id]
+    return digest(rules, exported, scenes, *hashed)
 
 
 def read_manifest(store: Store) -> RunManifest:

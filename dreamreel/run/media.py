@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dreamreel.cluster.actor import DamagedError
-from reelkit.episode import Episode
+from dreamreel.simulators.scene import Scene
+from reelkit.episode import Episode, Floats
 from reelkit.lerobot.layout import DatasetSpec
 from reelkit.storage.store import Store
 from reelkit.video.clips import Clip, VideoFile
@@ -20,6 +21,7 @@ from reelkit.video.muxer import pack, to_mp4
 Arrays = Mapping[str, NDArray[Any]]
 MEDIA = "media"  # the folder
 HASH_DIGITS = 32
+SCENE_FILE = "file/"  # begins the names of a scene's files in its npz
 
 
 def _stem(data: bytes) -> str:
@@ -76,6 +78,19 @@ def dump_episode_videos(episode: Episode, template: DatasetSpec) -> bytes:
 def load_videos(store: Store, key: str) -> dict[str, Clip]:
     """Return each camera's video from a file that `dump_videos` made."""
     return {camera: _whole_clip(store.where(key), mp4.tobytes()) for camera, mp4 in load_npz(store, key).items()}
+
+
+def dump_scene(scene: Scene, true_actions: Floats) -> bytes:
+    """Return one npz file with a scene's files, and the actions of its real episode. A new scene has no actions."""
+    files = {f"{SCENE_FILE}{name}": np.frombuffer(data, np.uint8) for name, data in scene.items()}
+    return dump_npz({"actions": true_actions, **files}, compress=False)
+
+
+def load_scene(store: Store, key: str) -> tuple[Scene, Floats]:
+    """Return what `dump_scene` was given."""
+    arrays = load_npz(store, key)
+    scene = {name.removeprefix(SCENE_FILE): data.tobytes() for name, data in arrays.items() if name != "actions"}
+    return scene, arrays["actions"]
 
 
 def load_video(store: Store, key: str) -> Clip:

@@ -42,6 +42,8 @@ def gallery_card(state: RolloutState) -> list[object]:
     notes = [f"{state.pixelated_frames} frames pixelated"] if state.pixelated_frames else []
     if state.outcome == "done" and state.finished is False:
         notes.append(UNFINISHED)
+    if state.verified:
+        notes.append("verified")
     labels = last_labels(state)
     return [state.entry.exported_task, state.outcome, state.reason, len(state.chain), labels and labels.joins, notes]
 

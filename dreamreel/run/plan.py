@@ -1,6 +1,6 @@
 """Everything about a run that can be checked before any model loads, and the manifest that follows from it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import cycle
@@ -11,6 +11,7 @@ import dreamreel
 from dreamreel.cluster.preflight import Needs
 from dreamreel.config import RunConfig
 from dreamreel.curate.instructions import InstructionColumns
+from dreamreel.curate.sampling import evenly_spaced
 from dreamreel.curate.selection import select_real
 from dreamreel.curate.verdict import require_checks
 from dreamreel.locations import find_dataset, find_idm, fit_card, open_out
@@ -19,6 +20,10 @@ from dreamreel.run.extra_gates import extra_gates
 from dreamreel.run.identity import CHUNK_METRICS, LABEL_METRICS, code_id, model_id, video_id
 from dreamreel.run.inheritance import inherited_folder
 from dreamreel.run.manifest import MANIFEST, DamagedManifestError, RunManifest, manifest_key, read_manifest
+from dreamreel.simulators.process import require_runs
+from dreamreel.simulators.scene import scene_id, scene_of
+from dreamreel.simulators.source import SimulatorSource, find_simulator
+from dreamreel.simulators.verdicts import CHECKS_FOR_NEW_SCENES
 from gen import guardrail
 from gen.card import Card
 from gen.families import family_of
@@ -52,6 +57,8 @@ class Plan:
     idm: IdmSource | None  # a run that stops before labelling needs none
     gate_code: UserCode | None  # the file that `extra_gates` names
     entries: list[Entry]
+    simulator: SimulatorSource | None = None
+    real_scene_ids: dict[int, str] = field(default_factory=dict)  # of the real episodes that the simulator must play
 
     @cached_property
     def card(self) -> Card:
@@ -101,8 +108,9 @@ class Plan:
         prompt_check = f"{rollouts}/prompts-{digest(self.prompts, guardrail.VERSION)}"
         by_length = sorted(dataset.episodes, key=len)
         assert self.card.steps_per_frame
+        simulator = self.simulator.fingerprint if self.simulator else None
         return RunManifest(
-            key=manifest_key(config, self.entries, labels, measured_by, self.instructions.fingerprint),
+            key=manifest_key(config, self.entries, labels, measured_by, self.instructions.fingerprint, simulator),
             config=config,
             dataset=dataset.location,
             schema=dataset.schema,
@@ -113,6 +121,7 @@ class Plan:
             measured_by=measured_by,
             prompt_check=prompt_check if family_of(self.card).has_guardrail else None,
             extra_gates={gate.name: gate.rule for gate in extra_gates(self.gate_code)},
+            simulator=simulator,
             rejects_unfinished=config.stop == "done",
             fps=dataset.schema.fps,
             steps_per_frame=self.card.steps_per_frame,
@@ -135,6 +144,8 @@ class Plan:
             checks.append(self.idm.require_readable)
         if self.gate_code:
             checks.append(self.gate_code.fingerprint)
+        if self.simulator:
+            checks.append(partial(require_runs, self.simulator))
         device = "cuda" if on_gpus else "cpu"
         return Needs(on_gpus, checks, partial(family_of(card).memory_bytes, card, device, self.config.sampler))
 
@@ -165,7 +176,31 @@ def make_plan(config: RunConfig, store: Store | None = None) -> Plan:
     check_context(card, config.context)
     gate_code = UserCode.read(config.extra_gates) if config.extra_gates else None
     extra_gates(gate_code)
-    return Plan(config, run_store, dataset, card, idm, gate_code, make_entries(config, dataset, card))
+    plan = Plan(config, run_store, dataset, card, idm, gate_code, make_entries(config, dataset, card))
+    if config.simulator_python and not config.simulator:
+        raise InputError("simulator_python is set, and simulator is not\n  add simulator=robosuite, or another")
+    return _with_simulator(plan, config.simulator) if config.simulator else plan
+
+
+def _with_simulator(plan: Plan, name: str) -> Plan:
+    """Return the plan with its simulator, and with a scene for every entry."""
+    dataset = plan.dataset
+    simulator = find_simulator(name, plan.config.simulator_python, dataset)
+    for number, entry in enumerate(plan.entries):
+        if entry.episode is None and entry.scene is None:
+            raise InputError(
+                f"entry {number} of {plan.config.entries} starts from an image, of which the simulator has no scene\n"
+                "  leave out `simulator`, or make the entries with `dreamreel scenes`"
+            )
+    played = {entry.episode for entry in plan.entries if entry.episode is not None}
+    if any(entry.scene for entry in plan.entries):
+        played.update(evenly_spaced(dataset.numbers, CHECKS_FOR_NEW_SCENES))
+    by_task = sorted(played, key=lambda number: (dataset.episode(number).task, number))
+    scene_ids = {number: scene_id(scene_of(number, dataset.episode(number), dataset)) for number in by_task}
+    entries = [
+        entry if entry.episode is None else replace(entry, scene_id=scene_ids[entry.episode]) for entry in plan.entries
+    ]
+    return replace(plan, entries=entries, simulator=simulator, real_scene_ids=scene_ids)
 
 
 def _find_models(config: RunConfig, dataset: Dataset) -> tuple[Card, IdmSource | None]:

@@ -6,6 +6,8 @@ Every `media` field holds keys of files that are named by their hash.
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dreamreel.simulators.verdicts import Verdict
+
 
 @dataclass(frozen=True)
 class NoMedia:
@@ -104,6 +106,25 @@ class LabelRecord(BaseRecord):
     metrics: dict[str, float]
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReplayRecord(BaseRecord):
+    """One real episode's true actions, played in the simulator."""
+
+    kind: Literal["replay"] = "replay"
+    media: NoMedia = NoMedia()
+    first_solved_frame: int | None  # None if its task is not solved at the end
+    problem: str | None = None  # of the simulator, if that could not play it
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictRecord(BaseRecord):
+    """One rollout's labelled actions, played in the simulator."""
+
+    kind: Literal["verdict"] = "verdict"
+    media: NoMedia = NoMedia()
+    verdict: Verdict
+
+
 @dataclass(frozen=True)
 class RelabelMedia:
     rows: str
@@ -140,6 +161,8 @@ Record = (
     | CalibrationRecord
     | LabelMetrics
     | LabelRecord
+    | ReplayRecord
+    | VerdictRecord
     | RelabelRecord
     | ShardRecord
 )

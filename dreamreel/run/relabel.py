@@ -206,14 +206,16 @@ def _label(
             return clip, None
         media = record_of(index).media
         store = runner.inputs.store
-        new = labelled_episode(store, media.rows, clip.task, replace(clip.origin, idm=settings.idm_id))
+        origin = replace(clip.origin, idm=settings.idm_id, verified=False)
+        new = labelled_episode(store, media.rows, clip.task, origin)
         if real_rows := clip.origin.real_frames:
             new.state[:real_rows] = clip.state[:real_rows]
             new.action[:real_rows] = clip.action[:real_rows]
         if settings.steps_per_frame == 1:  # its other columns still belong to its rows
             new = replace(clip, state=new.state, action=new.action, origin=new.origin)
         else:
-            new = replace(new, frame_tasks=_retimed_tasks(clip, len(new), settings), attributes=clip.attributes)
+            frame_tasks = _retimed_tasks(clip, len(new), settings)
+            new = replace(new, frame_tasks=frame_tasks, attributes=clip.attributes, side_files=clip.side_files)
         if not media.videos:
             return new, None
         get_media(store, media.videos)  # damage is found now, while it can be repaired

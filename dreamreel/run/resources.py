@@ -14,6 +14,7 @@ from dreamreel.run.workers.exporter import Exporter
 from dreamreel.run.workers.factories import WorkerFactory, generator_factory, labeller_factory
 from dreamreel.run.workers.generator import LoadModel
 from dreamreel.run.workers.prompt_checker import PromptChecker
+from dreamreel.run.workers.verifier import Verifier
 
 # Over half a GPU puts one generator on each. Labellers follow the generators, and fit in what those leave.
 GENERATOR_GPU_SHARE = 0.6
@@ -22,6 +23,9 @@ GPU_GENERATORS_PER_LABELLER = 4
 CPU_GENERATORS_PER_LABELLER = 2
 ENTRIES_PER_EXPORTER = 200
 MAX_EXPORTERS = 16
+ENTRIES_PER_VERIFIER = 4
+CPUS_PER_VERIFIER = 2  # so that they leave room for decoding and encoding
+MAX_VERIFIERS = 64
 EPISODES_PER_RELABELLER = 8  # fewer are not worth loading another model
 
 
@@ -38,6 +42,21 @@ def prompt_checker_spec(plan: Plan, on_gpus: bool) -> ActorSpec:
         num_replicas=lambda _: 1,
         gpus=GENERATOR_GPU_SHARE if on_gpus else 0,
         cpus=0 if on_gpus else 1,
+    )
+
+
+def verifier_spec(plan: Plan) -> ActorSpec:
+    """Verifiers reserve no CPU, since generators without a GPU reserve them all."""
+    assert plan.simulator
+
+    def verifiers(capacity: Capacity) -> int:
+        return min(capacity.cpus // CPUS_PER_VERIFIER, len(plan.entries) // ENTRIES_PER_VERIFIER, MAX_VERIFIERS)
+
+    return ActorSpec(
+        name="verifier",
+        make=_on_store(partial(Verifier, source=plan.simulator), plan.store.location),
+        job_types=(jobs.ReplayReal, jobs.VerifyRollout),
+        num_replicas=verifiers,
     )
 
 

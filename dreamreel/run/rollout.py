@@ -7,11 +7,13 @@ use this same code, and no result depends on the number of workers, the order in
 
 from itertools import count
 
-from dreamreel.run.jobs import LabelRollout, MakeChunk, MeasureChunk
+from dreamreel.run.entries import Entry
+from dreamreel.run.jobs import LabelRollout, MakeChunk, MeasureChunk, VerifyRollout
 from dreamreel.run.record_index import Pending, RecordIndex
-from dreamreel.run.records import ChunkRecord, FailedChunk
+from dreamreel.run.records import ChunkRecord, FailedChunk, LabelRecord
 from dreamreel.run.rollout_state import UNFINISHED, ChunkAttempt, LabelAttempt, RolloutState
 from dreamreel.run.rules import Rules
+from dreamreel.simulators.verdicts import SOLVED, SOLVED_AT_START, Verdict
 from gen.guardrail import BLOCKED_PROMPT
 from reelkit.hashing import digest, seed_from
 
@@ -23,6 +25,8 @@ def rollout(state: RolloutState, records: RecordIndex, rules: Rules) -> None:
     """Follow a new state's entry as far as its records go, and note each attempt and the outcome in `state`."""
     if state.entry.prompt in rules.blocked_prompts:
         return state.reject(BLOCKED_PROMPT)
+    if state.entry.unusable:
+        return state.reject(state.entry.unusable)
     config = rules.manifest.config
     stop = rules.stop_rule(state.entry)
 
@@ -38,12 +42,12 @@ def rollout(state: RolloutState, records: RecordIndex, rules: Rules) -> None:
 
         frames, state.finished = frames_to_label(state, rules)
         is_unfinished = state.finished is False and rules.manifest.rejects_unfinished
-        if frames and not is_unfinished:
+        if frames and (rules.verifies or not is_unfinished):
             if not config.reaches("label"):
                 return state.accept_unlabelled()
             labels = label_attempt(state, restart, frames, records, rules)
             if not labels.failed_gates:
-                return state.accept(labels.record)
+                return state.accept(labels.record, verified=rules.verifies)
 
         if is_unfinished and stop.needs_more_chunks(state.chain):
             return state.reject(UNFINISHED)
@@ -98,7 +102,10 @@ def frames_to_label(state: RolloutState, rules: Rules) -> tuple[int, bool | None
 
 
 def label_attempt(state: RolloutState, restart: int, frames: int, records: RecordIndex, rules: Rules) -> LabelAttempt:
-    """Return the labels of the chain's first `frames` frames, with the gates that they fail."""
+    """Return the labels of the chain's first `frames` frames, with the gates that they fail.
+
+    A simulator's verdict takes the place of those gates.
+    """
     manifest = rules.manifest
     entry = state.entry
     videos = tuple(chunk.media.video for chunk in state.chain)
@@ -111,11 +118,32 @@ def label_attempt(state: RolloutState, restart: int, frames: int, records: Recor
         start_state=entry.start_state,
     )
     record = records.require(job)
-    attempt = LabelAttempt(restart, job, record, rules.failed_gates(record.metrics))
+    if rules.verifies:
+        verdict = verdict_on(record, entry, records, rules)
+        failed_gates: list[str] = [] if verdict == SOLVED else [verdict]
+    else:
+        failed_gates = rules.failed_gates(record.metrics)
+    attempt = LabelAttempt(restart, job, record, failed_gates)
     state.attempts.append(attempt)
     return attempt
 
 
+def verdict_on(labels: LabelRecord, entry: Entry, records: RecordIndex, rules: Rules) -> Verdict:
+    """Return whether the labelled actions solve the entry's task in the simulator."""
+    manifest = rules.manifest
+    assert entry.scene_id
+    played = digest(manifest.simulator, entry.scene_id, entry.start_frame, labels.media.rows)
+    job = VerifyRollout(
+        id=f"{manifest.labels}/verdict-{played}",
+        scene=manifest.scene_key(entry.scene_id),
+        start_frame=entry.start_frame,
+        rows=labels.media.rows,
+    )
+    return records.require(job).verdict
+
+
 def is_hopeless(attempt: ChunkAttempt | LabelAttempt, rules: Rules) -> bool:
     """Return whether another seed would fail in the same way, or may not be tried."""
-    return attempt.is_blocked or any(map(rules.is_final, attempt.failed_gates))
+    return (
+        attempt.is_blocked or SOLVED_AT_START in attempt.failed_gates or any(map(rules.is_final, attempt.failed_gates))
+    )

@@ -58,6 +58,7 @@ class RolloutState:
     chain: list[ChunkRecord] = field(default_factory=list)  # the good chunks since its last restart
     finished: bool | None = None  # whether that chain's task looks done; None if that is not known
     labels: LabelRecord | None = None  # once it is done
+    verified: bool = False  # whether those labels have solved its task in a simulator
 
     @property
     def chunks(self) -> list[ChunkRecord | FailedChunk]:
@@ -73,9 +74,12 @@ class RolloutState:
         self.chain = []
         self.finished = None
 
-    def accept(self, labels: LabelRecord) -> None:
+    def accept(self, labels: LabelRecord, verified: bool) -> None:
         self.outcome = "done"
         self.labels = labels
+        self.verified = verified
+        if verified:
+            self.finished = True
 
     def accept_unlabelled(self) -> None:
         self.outcome = "generated"

@@ -26,6 +26,11 @@ class Rules:
     def gates(self) -> dict[str, GateRule]:
         return gate_rules(self.manifest)
 
+    @property
+    def verifies(self) -> bool:
+        """Whether a simulator judges the labels."""
+        return self.manifest.simulator is not None and self.manifest.config.reaches("label")
+
     def failed_gates(self, metrics: Metrics, looks_done: bool = False) -> list[str]:
         """Return the names of the metrics that are over their thresholds, such as `blur/left`."""
         failed = exceeded(metrics, self.thresholds)

@@ -52,6 +52,7 @@ class Status:
     seconds_left: float | None
     last_activity: float | None  # Unix time
     unfinished: int = 0  # episodes that are exported although their task does not look done, as stop=never asks
+    verified: int = 0  # episodes whose actions solve their task in the simulator
     pixelated_frames: int = 0  # by the guardrail, in the rollouts that were not rejected
     pixelated_rollouts: int = 0
     set_aside: list[str] = field(default_factory=list)  # GPUs and machines, each with its cause
@@ -84,6 +85,8 @@ class Status:
             lines.append(
                 f"{self.unfinished} of the episodes are {UNFINISHED}, and stop=never keeps them\n  {RAISE_CHUNKS}"
             )
+        if self.verified:
+            lines.append(f"{self.verified} episodes are verified: their actions solve their task in the simulator")
         if self.pixelated_frames:
             lines.append(
                 f"the guardrail pixelated {self.pixelated_frames} frames, in {self.pixelated_rollouts} rollouts"
@@ -125,6 +128,7 @@ def summarise(manifest: RunManifest, states: Sequence[RolloutState]) -> Status:
         seconds_left=chunks_left / chunks_per_second if chunks_per_second and chunks_left else None,
         last_activity=max((chunk.stored_at for chunk in chunks), default=None),
         unfinished=sum(state.outcome == "done" and state.finished is False for state in states),
+        verified=sum(state.verified for state in states),
         pixelated_frames=sum(state.pixelated_frames for state in kept),
         pixelated_rollouts=sum(state.pixelated_frames > 0 for state in kept),
     )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dreamreel.cluster.actor import DamagedError
-from dreamreel.curate.batch import BATCH_FILE, OUTPUT_VIDEO, Generated
+from dreamreel.curate.batch import BATCH_FILE, OUTPUT_VIDEO, OurKeys
 from dreamreel.curate.retime import retime
 from dreamreel.locations import open_out
 from dreamreel.run.manifest import RunManifest, read_manifest
@@ -112,6 +112,6 @@ def _batch_item(number: int, state: RolloutState, manifest: RunManifest) -> dict
         "input_video": entry.input_video or entry.start_image,
         "start_state": entry.start_state,
         "seed": entry.seed,
-        "dreamreel": asdict(Generated(manifest.model, state.finished)),
+        "dreamreel": asdict(OurKeys(manifest.model, state.finished, entry.scene)),
     }
     return (entry.user_keys or {}) | {key: value for key, value in item.items() if value is not None}

@@ -171,7 +171,7 @@ def _require_clear(
 
     def meaning(entry: int) -> tuple[object, ...]:
         item = items[entry]
-        return item.start or (item.input_video, item.start_state), words(instructions[entry])
+        return item.start or (item.start_image, item.start_state), words(instructions[entry])
 
     unclear = {clip: entries for clip, entries in enumerate(matches) if len(set(map(meaning, entries))) > 1}
     if unclear:

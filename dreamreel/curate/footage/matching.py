@@ -9,6 +9,8 @@ import numpy as np
 from dreamreel.curate.batch import (
     BATCH_FILE,
     Item,
+    find_camera_images,
+    find_scene,
     find_start_image,
     item_origin,
     read_batch,
@@ -23,6 +25,7 @@ from dreamreel.curate.footage.source import WHOLE_FRAME, Footage, text_of_file_n
 from dreamreel.curate.footage.starts import RealFrames, Start, cut_thumbnails, distances, real_frames
 from dreamreel.curate.footage.wording import Words, by_words, without_prefixes, words
 from dreamreel.curate.verdict import some_of
+from dreamreel.simulators.scene import as_side_files, read_scene
 from gen.tiling import arrange
 from reelkit.episode import Episode, Floats
 from reelkit.errors import InputError
@@ -31,6 +34,7 @@ from reelkit.parallel import prefetch_map
 from reelkit.progress import log, track
 from reelkit.schema import Camera
 from reelkit.storage.locations import read_file
+from reelkit.video.thumbnails import thumbnails
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +96,8 @@ def _with_entries(
     first_frames = np.stack(list(track(prefetch_map(first_frame, footage.clips), "matching", len(footage.clips))))
 
     def start(item: Item) -> Floats | None:
+        if not item.start and isinstance(item.input_video, dict):
+            return _camera_images(item.input_video, batch, real)
         return frames[item.start] if item.start else _start_image(item, batch, cuts, first_frames)
 
     likeness = compare_starts(first_frames, list(prefetch_map(start, items)), np.stack(list(frames.values())))
@@ -108,7 +114,9 @@ def _with_entries(
         # A dataset's own instruction stands, unless GR00T-Dreams has made it from a file's name.
         is_stored = footage.dataset and not footage.text_sorts and not _is_file_name(clip.task, items[entry], entry)
         task = _stored_instruction(clip, footage, real_tasks) if is_stored else instructions[entry]
-        clips.append(replace(clip, origin=origin, task=task))
+        scene = find_scene(items[entry], batch)
+        side_files = as_side_files(read_scene(scene)) if scene else clip.side_files
+        clips.append(replace(clip, origin=origin, task=task, side_files=side_files))
     order = range(len(clips)) if footage.dataset else sorted(range(len(clips)), key=matches.__getitem__)
     return replace(
         footage,
@@ -124,11 +132,21 @@ def _is_file_name(task: str, item: Item, entry: int) -> bool:
     return words(task) == words(text_of_file_name(item.output_name(entry)))
 
 
+def _camera_images(images: dict[str, str], batch: str, real: Dataset) -> Floats | None:
+    """Return the thumbnails of an entry's image for each camera, or None if they are not there."""
+    try:
+        locations = find_camera_images(images, batch, real)
+        views = {camera: read_start_image(location, read_file(location)) for camera, location in locations.items()}
+    except InputError:
+        return None
+    return np.asarray(thumbnails(views)[0])
+
+
 def _start_image(item: Item, batch: str, cuts: Sequence[Cut], first_frames: Floats) -> Floats | None:
     """Return the thumbnails of an entry's start image, or None if it is not there or is tiled in an unknown way."""
-    assert item.input_video
+    assert item.start_image
     try:
-        location = find_start_image(item.input_video, batch)
+        location = find_start_image(item.start_image, batch)
         image = read_start_image(location, read_file(location))
     except InputError:
         return None
