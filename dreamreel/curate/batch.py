@@ -1,5 +1,6 @@
 """NVIDIA's batch file: a JSON list with one object for each video."""
 
+import os
 import posixpath
 import shlex
 from dataclasses import dataclass, field, fields, replace
@@ -161,6 +162,7 @@ def _camera_keys(images: dict[str, str], real: Dataset, where: str) -> list[str]
 def find_camera_images(images: dict[str, str], batch: str | Path, real: Dataset) -> dict[str, str]:
     """Return the location of each camera's start image, by the camera's key."""
     locations = [find_start_image(typed, batch) for typed in images.values()]
+    locations = [location if "://" in location else os.path.abspath(location) for location in locations]
     return dict(sorted(zip(_camera_keys(images, real, str(batch)), locations, strict=True)))
 
 

@@ -109,7 +109,7 @@ def _batch_item(number: int, state: RolloutState, manifest: RunManifest) -> dict
         "prompt": entry.exported_task,
         "heldout_ep_idx": entry.episode,
         "init_frame": None if entry.episode is None else entry.start_frame,
-        "input_video": entry.input_video or entry.start_image,
+        "input_video": entry.camera_images or entry.input_video or entry.start_image,
         "start_state": entry.start_state,
         "seed": entry.seed,
         "dreamreel": asdict(OurKeys(manifest.model, state.finished, entry.scene)),

@@ -63,10 +63,10 @@ def test_adding_a_simulator_to_a_finished_run_generates_only_replacements(config
 def test_a_verdict_overrules_the_label_gates_and_failures_end_with_the_budget(config, tmp_path):
     (tmp_path / "gates.py").write_text(
         "from idm.gates import label_gate\n"
-        "@label_gate(margin=0, sentence='It is longer than real episodes.')\n"
-        "def too_long(rollout): return float(len(rollout.labels.action))\n"
+        "@label_gate('It is longer than real episodes.')\n"
+        "def too_long(labels, real): return 1e6 if len(labels.action) > 160 else 1\n"
     )
-    gated = replace(config, entries=1, gates=True, extra_gates=str(tmp_path / "gates.py"), retries=0, tolerance=1000)
+    gated = replace(config, entries=1, gates=True, extra_gates=str(tmp_path / "gates.py"), retries=0, tolerance=100)
     with pytest.raises(WorkError, match="too_long"):
         run(gated)
     assert run(replace(gated, simulator="sandbox")).verified == 1

@@ -36,6 +36,8 @@ from reelkit.schema import Camera
 from reelkit.storage.locations import read_file
 from reelkit.video.thumbnails import thumbnails
 
+NO_EPISODE = -1  # stands for the real episode of a start image
+
 
 @dataclass(frozen=True, eq=False)
 class Matched:
@@ -73,9 +75,11 @@ def match_footage(
         return Matched(_with_instructions(footage, real), tuple(Cut(camera, camera.key) for camera in cameras))
 
     frames = real_frames(real, _known_starts(footage, items, real)) if real else {}
-    cuts = match_cameras(footage, cameras, frames, renames, tiles, trust_names)
+    images = _camera_images_by_entry(items, str(batch), real) if real else {}
+    known_frames = {**frames, **{(NO_EPISODE, entry): image for entry, image in images.items()}}
+    cuts = match_cameras(footage, cameras, known_frames, renames, tiles, trust_names)
     if real and items:
-        return Matched(_with_entries(footage, cuts, real, frames, items, str(batch)), cuts)
+        return Matched(_with_entries(footage, cuts, real, frames, images, items, str(batch)), cuts)
     return Matched(_with_instructions(footage, real), cuts)
 
 
@@ -87,7 +91,13 @@ def _known_starts(footage: Footage, items: Sequence[Item], real: Dataset) -> lis
 
 
 def _with_entries(
-    footage: Footage, cuts: Sequence[Cut], real: Dataset, frames: RealFrames, items: Sequence[Item], batch: str
+    footage: Footage,
+    cuts: Sequence[Cut],
+    real: Dataset,
+    frames: RealFrames,
+    images: Mapping[int, Floats],
+    items: Sequence[Item],
+    batch: str,
 ) -> Footage:
     def first_frame(clip: Episode) -> Floats:
         keys = {cut.video for cut in cuts}
@@ -95,12 +105,16 @@ def _with_entries(
 
     first_frames = np.stack(list(track(prefetch_map(first_frame, footage.clips), "matching", len(footage.clips))))
 
-    def start(item: Item) -> Floats | None:
-        if not item.start and isinstance(item.input_video, dict):
-            return _camera_images(item.input_video, batch, real)
-        return frames[item.start] if item.start else _start_image(item, batch, cuts, first_frames)
+    def start(entry: int) -> Floats | None:
+        item = items[entry]
+        if item.start:
+            return frames[item.start]
+        return (
+            images.get(entry) if isinstance(item.input_video, dict) else _start_image(item, batch, cuts, first_frames)
+        )
 
-    likeness = compare_starts(first_frames, list(prefetch_map(start, items)), np.stack(list(frames.values())))
+    starts = list(prefetch_map(start, range(len(items))))
+    likeness = compare_starts(first_frames, starts, np.stack(list(frames.values())))
     real_tasks = by_words(real.template.tasks)
     instructions = [_entry_instruction(item, real, real_tasks) for item in items]
     matches = match_entries(footage, items, instructions, likeness, batch)
@@ -130,6 +144,13 @@ def _with_entries(
 
 def _is_file_name(task: str, item: Item, entry: int) -> bool:
     return words(task) == words(text_of_file_name(item.output_name(entry)))
+
+
+def _camera_images_by_entry(items: Sequence[Item], batch: str, real: Dataset) -> dict[int, Floats]:
+    """Return the thumbnails of the entries that give an image for each camera. Those show which camera is which."""
+    given = {entry: item.input_video for entry, item in enumerate(items) if isinstance(item.input_video, dict)}
+    found = prefetch_map(lambda images: _camera_images(images, batch, real), given.values())
+    return {entry: image for entry, image in zip(given, found, strict=True) if image is not None}
 
 
 def _camera_images(images: dict[str, str], batch: str, real: Dataset) -> Floats | None:
