@@ -27,6 +27,7 @@ _DIFFERENCES = {
     "footage": "the dataset's video has changed since",
     "episodes": "it was on other episodes: see `split`, `episodes` and `tasks`",
     "model": "it was for another model, or that model's weights have changed",
+    "start_images": "it was on other start images",
     "base": "it was on another base, or that base's weights have changed",
 }
 

@@ -193,6 +193,11 @@ class IdmConfig(CommonConfig):
         "chunk by chunk, and are half of the training data. They are made once, shared by the workers, and kept "
         "until training ends.",
     )
+    start_images: Location | None = setting(
+        None,
+        "A [batch file](datasets.md#batch-files). Its start images that have a `start_state` are training data too. "
+        "It needs `model`.",
+    )
     backbone: Location = setting(
         "small",
         "`small`, or a DINOv2 such as `hf://facebook/dinov2-small`. DINOv2 needs the extra `dino`, and in practice "

@@ -13,6 +13,8 @@ from dreamreel.cluster.preflight import Needs, check_machines, use_gpus
 from dreamreel.config import FinetuneConfig, IdmConfig
 from dreamreel.curate.selection import Reasons, select_real
 from dreamreel.locations import find_card, find_dataset, fit_card, open_out
+from dreamreel.run.entries import Entry
+from dreamreel.start_images import entries_with_state, labelled_frames
 from gen.card import CARD, Card
 from gen.chain import reconstructed_chunks
 from gen.families import family_of
@@ -27,6 +29,7 @@ from idm.split import split_episodes
 from reelkit.episode import Episode, Views
 from reelkit.errors import InputError
 from reelkit.hardware import enough_memory, require_cuda
+from reelkit.hashing import digest
 from reelkit.lerobot.reader import Dataset
 from reelkit.progress import log
 from reelkit.serialization import from_json, parse_as
@@ -55,6 +58,7 @@ def train_idm(config: IdmConfig) -> "Scores":
     split_episodes(dataset, config.seed)  # data that cannot be split is refused before anything starts
     card = fit_card(config.model, dataset) if config.model else None
     size = _view_size(config, dataset)
+    starts = entries_with_state(config.start_images, dataset, card) if config.start_images else []
     checks = family_of(card).autoencoder_checks(card) if card else []
     if config.backbone != "small":
         checks.append(partial(_require_backbone, config.backbone))
@@ -66,10 +70,12 @@ def train_idm(config: IdmConfig) -> "Scores":
         on_gpus = use_gpus(config.device, needs_gpu=False)
         findings = check_machines(Needs(on_gpus, checks), out)
         pinned_card = card and pinned(card)
-        claim(out, config, dataset, card, results, model=pinned_card and fingerprint(pinned_card), size=size)
+        model_id = pinned_card and fingerprint(pinned_card)
+        starts_id = digest([(each.start_image_id, each.start_state) for each in starts]) if starts else None
+        claim(out, config, dataset, card, results, model=model_id, size=size, start_images=starts_id)
         if _read_scores(out) is None:
             located = replace(config, dataset=dataset.location, out=out.location)
-            train = partial(_train_idm, located, dict(dataset.left_out), pinned_card, size)
+            train = partial(_train_idm, located, dict(dataset.left_out), pinned_card, size, starts)
             launch(train, config.workers, on_gpus, findings, out)
     scores = _read_scores(out)
     assert scores
@@ -108,7 +114,9 @@ def _read_scores(out: Store) -> "Scores | None":
         return None
 
 
-def _train_idm(config: IdmConfig, left_out: Reasons, model: Card | None, size: int, device_name: str) -> None:
+def _train_idm(
+    config: IdmConfig, left_out: Reasons, model: Card | None, size: int, starts: list[Entry], device_name: str
+) -> None:
     from dreamreel.report.plots import loss_curves
     from dreamreel.scoring import assess
     from idm import train
@@ -123,7 +131,8 @@ def _train_idm(config: IdmConfig, left_out: Reasons, model: Card | None, size: i
     )
     with enough_memory("this training", LESS_MEMORY):
         reconstruct = reconstruct_through(model, dataset, device_name) if model else None
-        losses = train.train_idm(split, dataset.schema, train_config, out, device, reconstruct)
+        start_images = labelled_frames(starts, dataset, model) if model else ()
+        losses = train.train_idm(split, dataset.schema, train_config, out, device, reconstruct, start_images)
     if rank() == 0:
         out.write(LOSSES, loss_curves(losses))
         out.write(SCORED_IDM, idm_fingerprint(out).encode())

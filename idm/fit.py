@@ -4,7 +4,7 @@ This module and those that it imports need no library for datasets or video file
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
@@ -18,7 +18,7 @@ from idm.card import IdmCard
 from idm.fused import FusedIdm
 from idm.motion_stage import FlowVideo
 from idm.postprocess import DEBOUNCE_FRAMES, snap_binary
-from idm.protocol import continuous_labels
+from idm.protocol import LabelledFrame, continuous_labels
 from idm.stored_flow import stored_flow
 from reelkit.episode import Episode, Floats
 from reelkit.motion import ActionStateRegression
@@ -89,6 +89,7 @@ def fit_idm(
     reconstructed: Mapping[int, Episode],
     train_config: TrainConfig,
     out: Store,
+    start_images: Iterable[LabelledFrame] = (),
 ) -> dict[str, list[float]]:
     """Train both networks and calibrate, in place, with checkpoints in `out`. Return each stage's losses.
 
@@ -107,6 +108,7 @@ def fit_idm(
         _frame_stage(idm, train_config, out),
         train_config.batch,
         out,
+        start_images,
     )
     videos = {name: FlowVideo(episodes[name], path) for name, path in stored_flow(idm, episodes, out).items()}
     motion_losses = motion_stage.train_motion_net(

@@ -69,7 +69,7 @@ class FusedIdm(Idm):
 
     def predict(self, parts: Iterable[Views], start_state: Floats | None) -> Labels:
         observation = self.observe(parts)
-        start = None if start_state is None else self._standardised_state(start_state)
+        start = None if start_state is None else self.standardised_state(start_state)
         estimate = self.estimate(observation, start)
         labels = self.unstandardised(estimate.values, estimate.error_cues @ as_array(self.cue_weights))
         if start is None or not self.state_dims:
@@ -155,7 +155,7 @@ class FusedIdm(Idm):
         ]
         return np.stack([cue.sum(axis=1) / max(1, cue.shape[1]) for cue in by_dimension], axis=1)
 
-    def _standardised_state(self, state: Floats) -> Floats:
+    def standardised_state(self, state: Floats) -> Floats:
         """Return one state in its continuous form as standardised values, [state_dims]."""
         values = state[[self.varying_dims[index] for index in self.state_dims]]
         return (values - as_array(self.mean)[self.state_dims]) / as_array(self.std)[self.state_dims]

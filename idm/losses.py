@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from idm.fused import FusedIdm
-from idm.model import Idm
 
 SMOOTH_L1_BETA = 0.03  # standard deviations; smaller errors are squared, and larger ones count as they are
 BINARY_LOGIT_SCALE = 3  # logits for each unit of the network's output
@@ -20,7 +19,7 @@ MIN_EXPECTED_ERROR = 0.01  # of a step; without it, the expected error of a join
 NLL_OFFSET = 4  # nats; it has no gradient, and keeps the loss above 0 for a logarithmic plot
 
 
-def frame_loss(idm: Idm, frame_predictions: Tensor, targets: Tensor, true_positions: Tensor) -> Tensor:
+def frame_loss(idm: FusedIdm, frame_predictions: Tensor, targets: Tensor, true_positions: Tensor) -> Tensor:
     """Return the frame encoder's loss on 2N frames, of which n and N + n come from the same episode.
 
     `targets` is [2N, varying], and `true_positions` [2N, delta] is the running sum of the delta actions.
@@ -39,6 +38,12 @@ def frame_loss(idm: Idm, frame_predictions: Tensor, targets: Tensor, true_positi
     absolute_error = value_loss[:, idm.absolute_dims or idm.binary_dims].mean(dim=1)
     uncertainty_loss = UNCERTAINTY_WEIGHT * laplace_nll(log_error[:, 0], absolute_error)
     return label_loss + uncertainty_loss.mean()
+
+
+def state_loss(idm: FusedIdm, frame_predictions: Tensor, state: Tensor) -> Tensor:
+    """Return the frame encoder's loss on N frames of which only the state, [N, state_dims], is known."""
+    values, _, _ = idm.split_frame_predictions(frame_predictions)
+    return _smooth_l1(values[:, idm.state_dims], state).sum(dim=1).mean() / len(idm.varying_dims)
 
 
 def motion_loss(idm: FusedIdm, values: Tensor, log_errors: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

@@ -24,6 +24,14 @@ class Labels:
     start_error: float | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class LabelledFrame:
+    """A single frame whose state is known, and whose action is not."""
+
+    views: Views  # uint8 [1, H, W, 3] for each camera
+    state: Floats  # [state dimensions]
+
+
 class InverseDynamicsModel(Protocol):
     """A loaded IDM: one that `dreamreel idm train` made, or a user's own."""
 

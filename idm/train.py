@@ -1,11 +1,13 @@
 """Training an IDM from a dataset's video, state and action, and saving it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from idm.fit import TrainConfig, episodes_to_reconstruct, fit_idm, untrained_idm
 from idm.model import backbone
+from idm.protocol import LabelledFrame
 from idm.reconstructed import ReconstructEpisode, reconstructed_episodes, remove_reconstructed
 from idm.split import Split
 from idm.stored_flow import remove_flow
@@ -25,10 +27,12 @@ def train_idm(
     out: Store,
     device: torch.device,
     reconstruct: ReconstructEpisode | None = None,
+    start_images: Iterable[LabelledFrame] = (),
 ) -> dict[str, list[float]]:
     """Train and calibrate an IDM, save it in `out`, and return each stage's losses. The same call resumes.
 
-    With `reconstruct`, it also learns from video that has passed through a world model's autoencoder.
+    With `reconstruct`, it also learns from video that has passed through a world model's autoencoder. The frame
+    encoder also learns from `start_images`.
     """
     seen = tuple(sorted({fingerprint(episode) for episode in (*split.training, *split.calibration)}))
     schema = training_schema(schema, out)
@@ -38,7 +42,7 @@ def train_idm(
     if reconstruct:
         wanted = episodes_to_reconstruct(split.training, split.calibration)
         reconstructed = reconstructed_episodes(wanted, reconstruct, train_config.size, out)
-    losses = fit_idm(idm, split.training, split.calibration, reconstructed, train_config, out)
+    losses = fit_idm(idm, split.training, split.calibration, reconstructed, train_config, out, start_images)
     barrier()
     if rank() == 0:
         idm.save(out)

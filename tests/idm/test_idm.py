@@ -163,6 +163,17 @@ def test_killed_training_goes_on_from_its_last_checkpoint(config, tmp_path, monk
         train_idm(replace(again, seed=1))
 
 
+def test_a_training_that_began_as_appearance_only_keeps_its_frame_encoder(config, tmp_path, monkeypatch):
+    again = replace(config, out=str(tmp_path))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("idm.fit.FRAME_STEPS_SHARE", 1)  # as it was in that design
+        patch.setattr("idm.fit.stored_flow", lambda *_: 1 / 0)
+        train_idm(again)
+    frames_checkpoint = (tmp_path / "checkpoints/frames.pt").read_bytes()
+    assert train_idm(again).episodes == 1
+    assert (tmp_path / "checkpoints/frames.pt").read_bytes() == frames_checkpoint
+
+
 def test_each_episode_is_reconstructed_once_in_whole_chunks_even_if_training_is_resumed(real, tmp_path, monkeypatch):
     clips = []
     monkeypatch.setattr("dreamreel.training.load_autoencoder", lambda *_: lambda x: clips.append(len(x)) or 255 - x)
@@ -173,7 +184,7 @@ def test_each_episode_is_reconstructed_once_in_whole_chunks_even_if_training_is_
     assert len(list(tmp_path.glob("checkpoints/reconstructed/*.mp4"))) == 4 * 3
     train_idm(config)
     assert clips == [33] * sum(math.ceil((len(one) - 1) / 32) for one in find_dataset(real).episodes)
-    assert not (tmp_path / "checkpoints/reconstructed").exists()
+    assert not (tmp_path / "checkpoints/reconstructed").exists() and not (tmp_path / "checkpoints/flow").exists()
 
 
 def test_a_pretrained_backbone_is_tuned_and_stored_whole(config, tmp_path):
