@@ -189,9 +189,9 @@ class IdmConfig(CommonConfig):
     out: Location = setting("models/idm", "Where the IDM, its checkpoints and its scores are stored.")
     model: Location | None = setting(
         None,
-        "The world model whose video the IDM will label. Whole episodes then pass through that model's autoencoder, "
-        "chunk by chunk, and are half of the training data. They are made once, shared by the workers, and kept "
-        "until training ends.",
+        "The world model whose video the IDM will label. Up to 500 whole episodes then pass through that model's "
+        "autoencoder, chunk by chunk, and are half of the training data. They are made once, shared by the workers, "
+        "and kept until training ends.",
     )
     start_images: Location | None = setting(
         None,
