@@ -54,14 +54,14 @@ integration: $(INSTALLED) $(ROBOSUITE) ## the tests that need a Ray head, robosu
 
 $(TOOLS)/lerobot/installed:
 	$(PYTHON312) -m venv $(TOOLS)/lerobot
-	$(TOOLS)/lerobot/bin/python -m pip install --quiet --upgrade 'lerobot[dataset,training,pi]'
+	$(TOOLS)/lerobot/bin/python -m pip install --quiet --upgrade 'lerobot[dataset,training,pi]' h5py
 	touch $@
 
 conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads our datasets and trains on them
 	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
 
 bench: $(INSTALLED) $(TOOLS)/lerobot/installed $(ROBOSUITE) ## every benchmark in docs/performance.md
-	for name in sampler real_size fast idm idm_scale rollouts endings drift audit policy_gain datasets page commands scale; do \
+	for name in sampler real_size fast idm idm_scale rollouts endings drift audit policy_gain datasets hdf5 page commands scale; do \
 	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 gpu: ## the checks in docs/gpu.md; this one installs nothing

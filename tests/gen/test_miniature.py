@@ -12,6 +12,7 @@ from dreamreel.training import finetune
 from gen.autoencoder_training import worst_patch_error
 from gen.load import load_autoencoder, load_model
 from gen.miniature import split_held_out
+from reelkit.errors import InputError
 from reelkit.lerobot.layout import DatasetSpec
 from reelkit.schema import Camera
 from reelkit.storage.folder import Folder
@@ -54,7 +55,7 @@ def test_a_tuned_miniature_continues_one_start_frame_as_each_task_did(tmp_path, 
     )
     finetune(config)
     assert "higher `codec_steps`" in capsys.readouterr().err
-    card = find_card(finetune(replace(config, codec_steps=200, steps=24)))
+    card = find_card(finetune(replace(config, codec_steps=100, steps=24)))
     assert "warning" not in capsys.readouterr().err
 
     model = load_model(card, "exact", list(END_LEVELS), "cpu")
@@ -64,13 +65,13 @@ def test_a_tuned_miniature_continues_one_start_frame_as_each_task_did(tmp_path, 
         assert share_of_fade > MIN_SHARE_OF_FADE, task
 
     explained = read_curves(Folder(config.out), "codec")["held_out/explained_variance"]
-    assert list(explained) == [5, 50, 100, 150, 200] and explained[5] < 0.5 < explained[200]
+    assert list(explained) == [5, 50, 100] and explained[5] < 0.5 < explained[100]
 
 
 def test_an_autoencoder_of_few_steps_tells_frames_apart(tmp_path):
     dataset = lamp_dataset(tmp_path / "data", END_LEVELS)
     config = FinetuneConfig(
-        dataset=dataset, out=str(tmp_path / "model"), codec_steps=40, steps=1, batch=1, device="cpu"
+        dataset=dataset, out=str(tmp_path / "model"), codec_steps=60, steps=1, batch=1, device="cpu"
     )
     reconstruct = load_autoencoder(find_card(finetune(config)), "cpu")
     bright, dark = (reconstruct(fade(task))[-1].mean() for task in END_LEVELS)
@@ -98,3 +99,9 @@ def test_a_small_object_that_is_missing_counts_in_full_in_its_own_view():
     with_object = empty.clone()
     with_object[0, 8:16, 72:80] = 1
     assert worst_patch_error(empty, with_object) == 0.5
+
+
+def test_a_few_step_student_is_not_tuned(tmp_path):
+    dataset = lamp_dataset(tmp_path / "data", END_LEVELS)
+    with pytest.raises(InputError, match="undo its distillation"):
+        finetune(FinetuneConfig(dataset=dataset, base="predict2.5-2b-dfd", out=str(tmp_path / "model")))
