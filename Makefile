@@ -46,7 +46,7 @@ $(ROBOSUITE):
 	$(ROBOSUITE_PYTHON) -m pip install --quiet robosuite==1.5.2 mujoco==3.3.7 h5py
 	touch $@
 
-robosuite: $(INSTALLED) $(ROBOSUITE) ## record the robosuite test bed and train its miniature; about 25 CPU minutes
+robosuite: $(INSTALLED) $(ROBOSUITE) ## record the robosuite test bed and train its miniature; about 30 CPU minutes
 	$(BIN)/python -m benchmarks.robosuite
 
 integration: $(INSTALLED) $(ROBOSUITE) ## the tests that need a Ray head, robosuite, or minio or chromium on the PATH

@@ -35,8 +35,9 @@ def test_the_files_are_robomimics_and_the_dataset_holds_their_rows_upright():
         assert json.loads(file["data"].attrs["env_args"])["env_name"] == "Door"
         assert demo.attrs["num_samples"] == len(demo["states"]) == len(episodes[3])
         np.testing.assert_allclose(episodes[3].action, demo["actions"], atol=1e-6)
-        # A flattened state begins with the time, and then the arm's joints.
-        np.testing.assert_allclose(episodes[3].state[:, :7], demo["states"][:, 1:8], atol=1e-5)
+        # A flattened state has the time, and then the arm's joints. robosuite observes a few ms before a step ends.
+        joints = demo["states"][:, 1:8]
+        assert np.abs(episodes[3].state[:, :7] - joints).max() < np.abs(np.diff(joints, axis=0)).max() / 5
     with h5py.File(lift) as file:
         bottom_row = file["data/demo_0/obs/agentview_image"][0, -1].astype(int)
     assert (bottom_row[:, 0] > bottom_row[:, 2] + 50).all(), "the yellow table is at the bottom, not the blue sky"

@@ -1,5 +1,7 @@
 """Play actions in recorded robosuite scenes. This runs under robosuite's own Python, and imports nothing of dreamreel.
 
+It is a bare loop that shares no code with dreamreel/simulators, so benchmarks can check and time those against it.
+
 It is started once. Each line on stdin is a request in JSON, and each gets one line of JSON on stdout:
 
     {"env_args": {...}, "model_file": "<mujoco ...", "ep_meta": {...}, "state": [...], "actions": [[...], ...]}
