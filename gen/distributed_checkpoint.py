@@ -53,7 +53,7 @@ def as_safetensors(location: str, path: Path) -> Path:
 
 
 def _tensors(location: str, path: Path, scratch: Path) -> dict[str, Tensor]:
-    from torch.distributed.checkpoint import CheckpointException
+    from torch.distributed.checkpoint.api import CheckpointException
 
     try:
         with zipfile.ZipFile(path) as archive:
@@ -74,20 +74,22 @@ def _tensors(location: str, path: Path, scratch: Path) -> dict[str, Tensor]:
 
 def _read_folder(folder: Path) -> dict[str, Tensor]:
     """Return the tensors, each joined from its shards. Other values are pickles, and are not read."""
-    import torch.distributed.checkpoint as dcp
+    from torch.distributed.checkpoint.filesystem import FileSystemReader
+    from torch.distributed.checkpoint.metadata import TensorStorageMetadata
+    from torch.distributed.checkpoint.state_dict_loader import load
 
     with (folder / METADATA).open("rb") as file:
         metadata = _MetadataUnpickler(file).load()
 
-    class Reader(dcp.FileSystemReader):
+    class Reader(FileSystemReader):
         def read_metadata(self, *_: Any, **__: Any) -> Any:
             return metadata
 
     tensors = {
         name: torch.empty(stored.size, dtype=stored.properties.dtype)
         for name, stored in metadata.state_dict_metadata.items()
-        if isinstance(stored, dcp.TensorStorageMetadata)
+        if isinstance(stored, TensorStorageMetadata)
     }
     with warnings.catch_warnings(action="ignore"):  # that this is only one process
-        dcp.load(tensors, storage_reader=Reader(folder), no_dist=True)
+        load(tensors, storage_reader=Reader(folder), no_dist=True)
     return tensors

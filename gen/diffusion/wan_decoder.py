@@ -89,7 +89,7 @@ def _upsample_time(conv: Any, x: Tensor, past: Past) -> Tensor:
         past[conv] = _no_past(x)
         return x
     pairs = _causal_conv(conv, x, past).unflatten(-1, (2, -1))
-    return pairs.movedim(-2, 1).flatten(0, 1)
+    return torch.movedim(pairs, -2, 1).flatten(0, 1)
 
 
 def _upsample_space(conv: Any, x: Tensor) -> Tensor:
