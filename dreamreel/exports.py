@@ -1,5 +1,6 @@
 """A run's exports. Each has a record of its settings and of its files' hashes, so it stays findable and checkable."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -84,10 +85,9 @@ def exports_table(exports: Sequence[Export]) -> str:
 def dataset_of_run(run: Store) -> str:
     """The location of the export that a run stands for, which is its last one. It must be complete and undamaged."""
     exports = list_exports(run)
+    quoted = shlex.quote(run.location)
     if not exports:
-        raise InputError(
-            f"the run at {run.location} has exported no dataset yet: see `dreamreel status {run.location}`"
-        )
+        raise InputError(f"the run at {run.location} has exported no dataset yet: see `dreamreel status {quoted}`")
     export = exports[-1]
     location = run.where(export.folder)
     if damaged := damaged_files(run, export):
@@ -101,11 +101,12 @@ def dataset_of_run(run: Store) -> str:
     is_meant_to_export = manifest["config"]["until"] in ("export", "report")
     if is_meant_to_export and export.manifest != manifest["key"]:
         raise InputError(
-            f"the last command of the run at {run.location} has exported nothing: see `dreamreel status`\n"
+            f"the last command of the run at {run.location} has exported nothing: see `dreamreel status {quoted}`\n"
             f"  to take the earlier export of {export.episodes} episodes, name {location}"
         )
     if len(exports) > 1 or not is_meant_to_export:
         log.info(
-            f"using the run's last export, of {export.episodes} episodes: {location}; `dreamreel status` lists them all"
+            f"using the run's last export, of {export.episodes} episodes: {location}\n"
+            f"  to list them all: dreamreel status {quoted}"
         )
     return location

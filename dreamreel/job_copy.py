@@ -5,7 +5,7 @@ import re
 _JOB_COPY = re.compile(r"^.*/working_dir_files/[^/]*(/|$)")
 JOB_COPY_ADVICE = (
     "  this job runs in Ray's copy of the working directory, without what .gitignore lists, such as data/ and models/\n"
-    "  name those by absolute paths, such as dataset=$PWD/data/real"
+    '  name those by absolute paths, such as dataset="$PWD/data/real"'
 )
 
 

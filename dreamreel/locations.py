@@ -1,5 +1,6 @@
 """What the names that users type stand for."""
 
+import shlex
 from pathlib import Path
 
 from dreamreel import sandbox
@@ -56,7 +57,7 @@ def fit_card(name: str, dataset: Dataset) -> Card:
     """Return the model's card, checked against a dataset and fitted to it."""
     card = find_card(name)
     if card.schema:
-        remedy = f"tune one for this dataset: dreamreel finetune dataset={dataset.location} out=models/world"
+        remedy = f"tune one for this dataset: dreamreel finetune dataset={shlex.quote(dataset.location)} out=NEW"
         is_sandbox = card.schema.robot == sandbox.ROBOT
         card.schema.require(dataset.schema, f"the model {name}", dataset.location, remedy, same_robot=is_sandbox)
     return card.fitted(dataset.schema)

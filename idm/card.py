@@ -1,5 +1,6 @@
 """An IDM's card, `idm.json`: what it was trained on. Reading one loads no weights."""
 
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +38,8 @@ def read_idm_card(store: Store) -> IdmCard:
     if data is None or not store.exists(WEIGHTS):
         raise InputError(
             f"there is no trained IDM at {store.location}\n"
-            f"  train one, or finish training: dreamreel idm train dataset=... out={store.location}"
+            "  if its training was stopped, run that command again\n"
+            f"  or train one: dreamreel idm train dataset=REAL out={shlex.quote(store.location)}"
         )
     plain = from_json(data, store.where(CARD))
     require_format(plain.get("format"), IdmCard.format, store.where(CARD))

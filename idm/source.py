@@ -10,6 +10,7 @@ A user's file defines:
 - Optionally `SCHEMA`, the `Schema` that the model was trained for, and `WEIGHTS`, the files that it reads.
 """
 
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -165,4 +166,4 @@ class PythonIdmSource:
 
 
 def _advice_to_train(dataset: str) -> str:
-    return f"train one for this dataset: dreamreel idm train dataset={dataset} out=models/idm"
+    return f"train one for this dataset: dreamreel idm train dataset={shlex.quote(dataset)} out=NEW"

@@ -1,6 +1,7 @@
 """Small datasets whose pictures carry their own episode, frame and camera numbers."""
 
 import json
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -87,9 +88,17 @@ def files(folder):
 
 
 def advised(message, **placeholders):
-    """Return the words of the last command in a message, with its placeholders, such as NEW, filled in."""
-    command = message[message.rindex("dreamreel ") :].splitlines()[0]
-    return [placeholders.get(word, word) for word in shlex.split(command)[1:]]
+    """Return the words of the last command in a message, with its placeholders, as in NEW or out=NEW, filled in.
+
+    A command runs from a colon to the end of its line, or is in backticks, where it may lack the word "dreamreel".
+    """
+    in_backticks, to_line_end = re.findall(r"`(?:dreamreel |(?=\w+ --))([^`]+)`|: dreamreel (.+)", message)[-1]
+
+    def filled(word):
+        key, equals, value = word.rpartition("=")
+        return f"{key}{equals}{placeholders.get(value, value)}"
+
+    return [filled(word) for word in shlex.split(in_backticks or to_line_end)]
 
 
 def edit_json(path, change):

@@ -20,6 +20,7 @@ from tests.factories import (
     with_splits,
     write,
 )
+from tests.support.advice import follows
 
 
 def test_convert_keeps_what_meets_every_choice(toy, tmp_path, cli):
@@ -65,6 +66,7 @@ def test_episodes_with_nan_are_named_by_their_own_numbers_and_can_be_left_out(tm
     assert cli(*advised(message, NEW=tmp_path / "out"))[0] == 0 and contents(tmp_path / "out") == contents(source)[1:2]
 
 
+@follows("dreamreel.curate.mix._evaluation_data")
 def test_a_mix_without_a_safe_evaluation_split_points_to_the_held_out_episodes(toy, tmp_path, cli):
     real = with_splits(shutil.copytree(toy.location, tmp_path / "real"), train="0:8", val="8:12")
     rollouts = write(tmp_path / "b1", continuations(toy, 8))

@@ -20,6 +20,7 @@ from reelkit.lerobot.reader import open_dataset
 from reelkit.robomimic.hdf5 import read_rows
 from tests.conftest import ROOT
 from tests.factories import AWKWARD, files, numbers
+from tests.support.advice import follows
 from tests.support.robomimic_files import HELDOUT_ACTION, HELDOUT_STATE, demo, env_args, write_robomimic
 
 JOINTS = "--state", "robot0_joint_pos"
@@ -231,6 +232,7 @@ def test_every_file_that_cannot_be_read_is_named_with_its_cause(tmp_path):
     assert [cause for cause in causes if cause not in str(raised.value)] == []
 
 
+@follows("dreamreel.curate.convert_options.ConvertOptions")
 def test_all_bad_demos_are_listed_and_the_advice_or_a_drop_file_converts_the_rest(tmp_path, cli):
     recorded = demos(*range(10))
     recorded[1][WRIST] = recorded[1][WRIST][:-1]

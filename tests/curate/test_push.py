@@ -20,6 +20,7 @@ from reelkit.episode import Origin
 from reelkit.errors import InputError, WorkError
 from reelkit.hashing import seed_from
 from tests.factories import CAMERAS, advised, contents, continuations, dataset, edit_json, episode, files, write
+from tests.support.advice import follows
 from tests.support.decoded import Decoded
 from tests.support.hub_server import serving_as_hub
 from tests.support.mishaps import zero_middle
@@ -330,6 +331,7 @@ def test_a_run_with_failed_entries_is_taken_only_by_its_exports_name(hub, real, 
     assert len(find_dataset(convert(result.dataset, tmp_path / "out")).episodes) == 2
 
 
+@follows("dreamreel.curate.push._require_embedded_images")
 def test_images_beside_the_rows_are_pushed_by_way_of_the_advised_copy(hub, tmp_path, cli):
     source = write_raw(tmp_path / "my data", cameras={TOP: RawCamera("paths")}, keys=("state", "actions"))
     code, _, refusal = cli("push", source, "lab/x")

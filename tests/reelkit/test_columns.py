@@ -15,6 +15,7 @@ from reelkit.lerobot.labels import require_labels
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.vectors import find_key
 from tests.factories import advised
+from tests.support.advice import follows
 from tests.support.raw_datasets import TOP, raw_episodes, stored_json, stored_rows, vectors, write_raw
 
 
@@ -53,6 +54,7 @@ def with_parts(folder, parts):
     return write_raw(folder, episodes, keys=(None, None)), episodes
 
 
+@follows("reelkit.lerobot.labels._convert_command")
 def test_several_readings_are_listed_with_a_command_that_chooses(tmp_path, cli):
     parts = {
         "observation.state.arm": ("state", np.s_[:2]),

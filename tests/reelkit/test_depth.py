@@ -14,6 +14,7 @@ from dreamreel.curate.mix import mix
 from dreamreel.curate.receipt import real_episode_digests
 from reelkit.lerobot.reader import open_dataset
 from reelkit.video.encoding import encode_losslessly
+from tests.support.advice import follows
 from tests.support.raw_datasets import (
     DEPTH,
     FPS,
@@ -81,6 +82,7 @@ def test_depth_keeps_its_values_through_both_versions_and_is_no_colour_camera(tm
     assert list(open_dataset(copy).episodes[0].views()) == [TOP]
 
 
+@follows("reelkit.video.muxer._require_same_values")
 def test_an_encoder_that_changes_depth_is_caught(tmp_path, cli, monkeypatch):
     def blurring(frames, *settings):
         coarse = (av.VideoFrame.from_ndarray(frame.to_ndarray() & 0xFFE, format="gray12le") for frame in frames)
