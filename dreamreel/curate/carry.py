@@ -1,5 +1,6 @@
 """What a new dataset takes over from an old one besides its episodes, and saying what it leaves out."""
 
+import shlex
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -38,7 +39,8 @@ def log_faults(source: Dataset) -> None:
     for fault in faults[:MAX_LISTED_FAULTS]:
         log.info(f"in {source.location}, {cell(fault)}")
     if len(faults) > MAX_LISTED_FAULTS:
-        log.info(f"`dreamreel inspect` lists its {len(faults) - MAX_LISTED_FAULTS} other faults")
+        num_others = len(faults) - MAX_LISTED_FAULTS
+        log.info(f"to see its {num_others} other faults: dreamreel inspect {shlex.quote(source.location)} --json")
 
 
 def log_left_out(source: Dataset, written: DatasetSpec, renamed: Collection[str] = (), why: str = "") -> None:

@@ -182,7 +182,9 @@ def _eval_split(arrangement: Arrangement, episodes: Sequence[Episode], inputs: S
     task = min(arrangement.eval_shares, key=arrangement.eval_shares.__getitem__)
     if unknown := sum(_start_is_unknown(episode, inputs) for episode in episodes):
         cause = f"nothing says where {unknown} of its episodes began"
-        remedy = "give them their origins with `dreamreel idm label --real REAL --batch FILE`"
+        unplaced = next(one for one in inputs if any(_start_is_unknown(episode, inputs) for episode in one.episodes))
+        command = f"dreamreel idm label IDM {shlex.quote(unplaced.location)} --real REAL --batch FILE --out NEW"
+        remedy = f"give them their origins with `{command}`"
     elif not arrangement.eval_shares[task]:
         cause = f'every episode of the task "{task}" is continued or repeated, or is such a copy itself'
         remedy = "leave some real episodes of each task out of the run, with `episodes=`"

@@ -55,7 +55,8 @@ def require_finite(dataset: Dataset) -> None:
     }
     if spoiled:
         kept = set(dataset.numbers) - spoiled
-        remedy = advise_keeping(dataset.location, kept) if kept else "`dreamreel idm label` gives them new labels"
+        relabel = f"give them new labels: dreamreel idm label IDM {shlex.quote(dataset.location)} --real REAL --out NEW"
+        remedy = advise_keeping(dataset.location, kept) if kept else relabel
         raise InputError(
             f"episodes {format_numbers(spoiled)} of {dataset.location} have NaN or infinity in their state or action\n"
             f"  {remedy}"
