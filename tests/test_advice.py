@@ -12,6 +12,7 @@ import pytest
 
 from dreamreel.locations import find_dataset
 from tests.factories import (
+    AWKWARD,
     CAMERAS,
     advised,
     contents,
@@ -139,10 +140,10 @@ def follow(cli, message, *more):
     return succeed(cli, *advised(message, IDM="oracle.py", REAL="real", FILE="batch.json", NEW="new"), *more)
 
 
-def bare_rollouts(folder, **settings):
+def bare_rollouts(folder):
     """Write what a perfect model would make of `batch.json`, with nothing that says where it began."""
-    episodes = [episode(number, CLIP_FRAMES, first=start) for number, start in STARTS]
-    return write(folder, episodes, **settings)
+    episodes = [episode(number, CLIP_FRAMES, AWKWARD[number % 2], first=start) for number, start in STARTS]
+    return write(folder, episodes)
 
 
 def clips(real):
@@ -373,3 +374,23 @@ def test_a_dimension_that_is_nan_in_every_episode_is_left_out_by_the_advised_opt
     option = re.search(r"(--action) can leave out", refused(cli, "convert", source, "--out", "new"))[1]
     succeed(cli, "convert", source, "--out", "new", option, "action[0:2]")
     assert find_dataset("new").action.shape == (5, 2)
+
+
+def test_the_example_of_a_share_is_taken(toy, cli):
+    command = "mix", "real", write("b1", continuations(toy, 3)), "--out", "b2", "--json", "--share"
+    mixed = json.loads(cli(*command, refused(cli, *command, 50).split()[-1])[1])
+    assert mixed["share"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_policies_that_are_offered_make_a_contrast(cli):
+    Path("trials.csv").write_text("policy,task,success\nB0,open,1\nB0,open,0\nB2,open,1\nB2,open,1\n")
+    command = "compare", "trials.csv", "--out", "new", "--contrast"
+    succeed(cli, *command, "-".join(re.search(r"two of (\w+), (\w+)", refused(cli, *command, "B4")).groups()))
+
+
+def test_the_rollouts_of_a_mix_can_be_retimed_alone(toy, cli):
+    Path("oracle.py").write_text(Path("oracle.py").read_text().replace("in shown]", "in shown[:1] * len(shown)]"))
+    succeed(cli, "mix", "real", write("b1", continuations(toy, 2)), "--out", "b2", "--share", 0.2)
+    options = "--steps-per-frame", 2, "--out", "new"
+    assert "label the synthetic episodes alone" in refused(cli, *LABEL, "b2", *options)
+    succeed(cli, *LABEL, "b1", *options)

@@ -14,7 +14,9 @@ import pytest
 
 from dreamreel.locations import find_card, find_dataset, find_idm
 from dreamreel.run.jobs import MakeChunk
+from dreamreel.simulators.source import SHIPPED
 from reelkit.training import loop
+from reelkit.video.images import encode_image
 from tests.conftest import ROOT
 from tests.factories import advised, dataset, with_splits
 from tests.support import random_cosmos
@@ -215,8 +217,7 @@ def test_a_model_in_a_python_file_runs_as_its_two_messages_advise(cli):
     shutil.copy(ROOT / "examples/my_model.py", ".")
     Path("model.yaml").write_text("family: user\nweights: my_model.py\nwidth: 192\nheight: 64\nframes: 33\nfps: 20\n")
     command = ["run", *SMALL, "sampler=fast"]
-    command.append(refused(cli, *command, "model=model.yaml").split()[-1])
-    print(refused(cli, *command), file=sys.__stdout__)
+    command.append(re.search(r"as in (\S+)", refused(cli, *command, "model=model.yaml"))[1])
     command.remove(re.search(r"leave out (\S+)", refused(cli, *command))[1])
     succeed(cli, *command)
 
@@ -242,6 +243,40 @@ def test_a_card_is_written_with_the_examples_and_without_the_options_that_its_er
         assert f"{option} is for" in refused(cli, *command, "--base", base, option, value)
     succeed(cli, *command, "--base", base, "--size", size)
     assert f"{find_card('new').height}x{find_card('new').width}" == size
+
+
+@follows("dreamreel.run.plan._with_simulator")
+def test_an_entry_with_no_scene_is_planned_in_either_advised_way(cli):
+    first = find_dataset("real").episodes[0]
+    Path("start.png").write_bytes(encode_image(find_card("sandbox").tiling.join(first.views([0]))[0]))
+    batch = write_json("batch.json", [{"input_video": "start.png", "prompt": first.task}])
+    error = refused(cli, "plan", *SMALL, f"entries={batch}", "simulator=sandbox")
+    succeed(cli, "plan", *SMALL, f"entries={batch}")
+    succeed(cli, *advised(error), "real", "--simulator", "sandbox", "--count", 1, "--out", "new")
+    succeed(cli, "plan", *SMALL, "entries=new/batch.json", "simulator=sandbox")
+
+
+def test_a_simulator_with_its_own_environment_starts_with_the_advised_option_or_setting(cli):
+    Path("packages").mkdir()
+    Path("packages/only_there.py").touch()
+    python = Path("python").resolve()
+    launch = shlex.join(["env", f"PYTHONPATH={ROOT}:{Path.cwd()}/packages", sys.executable])
+    python.write_text(f'#!/bin/sh\nexec {launch} "$@"\n')
+    python.chmod(0o755)
+    Path("mine.py").write_text(SHIPPED["sandbox"].read_text() + "import only_there\n")
+
+    verify = "verify", "real", "--real", "real", "--simulator", "mine.py"
+    option, setting = re.search(r"Python with (\S+) or (\S+)", refused(cli, *verify)).groups()
+    assert "4 of 4" in succeed(cli, *verify, option, python)
+    plan = "plan", *SMALL, f"{setting}{python}"
+    succeed(cli, *plan, re.search(r"add (\w+=)", refused(cli, *plan))[1] + "mine.py")
+
+
+def test_the_advised_setting_gives_a_rollout_that_failed_its_task_more_tries(cli, inline):
+    command = "run", *SMALL, "simulator=sandbox", "retries=0"
+    setting = re.search(r"(\w+=) allows more tries", refused(cli, *command))[1]
+    cli(*command, f"{setting}1")  # one chunk is too short for the task, so this fails it too
+    assert chunks_made(inline) == 2
 
 
 def test_a_job_in_rays_copy_finds_its_dataset_by_the_advised_path(cli, monkeypatch):

@@ -18,6 +18,7 @@ from dreamreel.sandbox.replay import replay
 from dreamreel.simulators.source import SHIPPED
 from reelkit.errors import InputError, WorkError
 from tests.factories import advised
+from tests.support.advice import follows
 
 
 @pytest.fixture
@@ -103,11 +104,10 @@ def test_a_simulator_that_replays_nothing_stops_the_run_before_any_chunk_until_i
     assert run(config).verified == 1
 
 
+@follows("dreamreel.curate.new_scenes.make_scenes")
 def test_new_scenes_go_through_a_run_and_can_be_verified_wherever_the_export_goes(config, real, tmp_path, cli):
     message = cli("scenes", real, "--simulator", "sandbox", "--count", 2, "--out", tmp_path / "new scenes")[2]
-    command = advised(
-        message, **{"model=MODEL": "model=sandbox", "idm=IDM": "idm=sandbox", "out=NEW": f"out={config.out}"}
-    )
+    command = advised(message, MODEL="sandbox", IDM="sandbox", NEW=config.out)
     code, printed, message = cli(*command, "gates=false", "force=true", "until=export", "--json")
     assert code == 0 and json.loads(printed)["verified"] == 2, message
 
