@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from reelkit.columns import find_key, short_name
 from reelkit.episode import Episode, Frames, Video
 from reelkit.errors import InputError
+from reelkit.lerobot.language import language_columns, with_cameras_renamed
 from reelkit.lerobot.layout import DatasetSpec, Feature, camera_feature
 from reelkit.lerobot.modality import original_key
 from reelkit.lerobot.reader import Dataset
@@ -93,9 +93,21 @@ def _parse_camera(option: str, keys: Sequence[str]) -> tuple[str, str | None]:
     if old not in keys and old not in map(short_name, keys) and CAMERA_PREFIX + camera_name(old) in keys:
         old = camera_name(old)  # it was given by its name in an HDF5 file
     key = find_key(old, keys, "camera", ", ".join(keys) or "none")
-    if not new:
-        return key, None
-    return key, new if "." in new else CAMERA_PREFIX + new
+    return key, _new_key(new)
+
+
+def _new_key(name: str) -> str | None:
+    """Return the key that the NEW of `--camera OLD=NEW` stands for, or None if it is empty."""
+    if not name:
+        return None
+    return name if "." in name else CAMERA_PREFIX + name
+
+
+def dropping(keys: Sequence[str], options: Sequence[str]) -> list[str]:
+    """Return the values of `--camera` that also drop these cameras. `keys` are those that `options` has given them."""
+    renames = {_new_key(option.partition("=")[2].strip()): option for option in options}
+    kept = [option for option in options if option not in map(renames.get, keys)]
+    return [*kept, *(renames.get(key, key).partition("=")[0] + "=" for key in keys)]
 
 
 def rename_cameras(dataset: Dataset, new_keys: NewKeys) -> Dataset:
@@ -105,10 +117,10 @@ def rename_cameras(dataset: Dataset, new_keys: NewKeys) -> Dataset:
     old = dataset.template
     modality = old.modality and _renamed_modality(old.modality, new_keys)
     template = replace(old, features=_renamed(old.features, new_keys), modality=modality)
-    language = [key for key in old.extras if old.features[key]["dtype"] == "language"]
 
     def renamed(episode: Episode) -> Episode:
-        columns = {key: _renamed_language(episode.extras[key], new_keys) for key in language if key in episode.extras}
+        language = [key for key in language_columns(old) if key in episode.extras]  # an unreadable episode has none
+        columns = {key: with_cameras_renamed(episode.extras[key], new_keys) for key in language}
         return replace(
             episode,
             videos=_renamed(episode.videos, new_keys),
@@ -157,22 +169,3 @@ def _renamed_modality(text: str, new_keys: NewKeys) -> str:
         names = {name: name for name in kept}
     modality["video"] = {names[name]: modality["video"][name] | {"original_key": key} for name, key in kept.items()}
     return to_json(modality, indent=2).decode()
-
-
-def _renamed_language(column: Any, new_keys: NewKeys) -> Any:
-    """Return a language column, whose rows are lists of items, with the new key in each item that names a camera.
-
-    The items about a dropped camera go with it.
-    """
-    rows = pa.chunked_array(column).combine_chunks()
-    items = rows.flatten()
-    if not pa.types.is_struct(items.type) or "camera" not in items.type.names:
-        return column
-    cameras = items.field("camera").to_pylist()
-    is_kept = np.array([camera is None or new_keys.get(camera, camera) is not None for camera in cameras], bool)
-    fields = dict(zip(items.type.names, items.flatten(), strict=True))
-    fields["camera"] = pa.array([new_keys.get(camera, camera) for camera in cameras], fields["camera"].type)
-    kept_items = pa.StructArray.from_arrays(list(fields.values()), fields=list(items.type)).filter(is_kept)
-    lengths = np.bincount(rows.value_parent_indices().to_numpy()[is_kept], minlength=len(rows))
-    offsets = pa.array(np.cumsum([0, *lengths]), rows.offsets.type)
-    return type(rows).from_arrays(offsets, kept_items, type=rows.type, mask=rows.is_null())

@@ -1,7 +1,6 @@
 """Giving a LeRobot dataset another state or action, made from parts of its columns."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,15 +12,15 @@ from reelkit.dimension_inference import Declaration
 from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot.declarations import read_declarations, with_declarations
-from reelkit.lerobot.layout import ACTION, BOOKKEEPING, STATE, DatasetSpec, Feature, dimension_names
+from reelkit.lerobot.layout import ACTION, STATE, DatasetSpec, Feature, dimension_names
 from reelkit.lerobot.modality import original_key, true_part
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.tables import to_numpy
+from reelkit.lerobot.vectors import number_columns
 from reelkit.progress import log
 from reelkit.serialization import to_json
 
 KEYS = {"state": STATE, "action": ACTION}  # by their group in modality.json
-NUMERIC_TYPES = "float", "int", "uint", "bool"  # how the names of such types begin
 
 Choice = Mapping[str, Sequence[Part]]  # the parts of "state", of "action", or of both
 
@@ -29,7 +28,7 @@ Choice = Mapping[str, Sequence[Part]]  # the parts of "state", of "action", or o
 def choose_columns(template: DatasetSpec, state: str | None, action: str | None) -> Choice:
     """Return the parts that `--state` and `--action` name."""
     texts = {"state": state, "action": action}
-    widths = _widths(template)
+    widths = number_columns(template.features)
     return {vector: parse_parts(f"--{vector}", text, widths) for vector, text in texts.items() if text is not None}
 
 
@@ -38,7 +37,8 @@ def moved_columns(template: DatasetSpec, choice: Choice) -> list[str]:
     parts = [part for vector_parts in choice.values() for part in vector_parts]
     old_keys = {"state": template.state_key, "action": template.action_key}
     unchanged = {key for vector, key in old_keys.items() if vector not in choice}
-    return [key for key, width in _widths(template).items() if key not in unchanged and not unused(parts, key, width)]
+    widths = number_columns(template.features)
+    return [key for key, width in widths.items() if key not in unchanged and not unused(parts, key, width)]
 
 
 def change_columns(dataset: Dataset, choice: Choice) -> Dataset:
@@ -81,18 +81,9 @@ def _changed_episode(episode: Episode, choice: Choice, features: Mapping[str, Fe
     return replace(episode, **vectors)
 
 
-def _widths(template: DatasetSpec) -> dict[str, int]:
-    """Return the width of each column of numbers."""
-    return {
-        key: math.prod(feature["shape"])
-        for key, feature in template.features.items()
-        if key not in BOOKKEEPING and feature["dtype"].startswith(NUMERIC_TYPES) and None not in feature["shape"]
-    }
-
-
 def _joined_feature(template: DatasetSpec, parts: Sequence[Part]) -> Feature:
     """Return the declaration of the joined column. Each dimension keeps its name, and what was declared of it."""
-    widths = _widths(template)
+    widths = number_columns(template.features)
     used = {part.column: template.features[part.column] for part in parts if part.column}
     names = {key: dimension_names(used[key], widths[key]) or numbered_names(key, widths[key]) for key in used}
     declared = {key: read_declarations(feature, key) for key, feature in used.items()}
@@ -112,7 +103,7 @@ def _changed_modality(template: DatasetSpec, choice: Choice) -> str:
     """Return modality.json with each entry pointing to where its dimensions now are, and one for each new part."""
     assert template.modality
     modality = json.loads(true_part(template.modality, template.features))
-    widths = _widths(template)
+    widths = number_columns(template.features)
     gone = {*moved_columns(template, choice), *(KEYS[vector] for vector in choice)}
     lost = []
     for group in KEYS:
@@ -164,7 +155,7 @@ def _new_entries(parts: Sequence[Part], group: str, entries: Mapping[str, Any]) 
 def _log_overwritten(template: DatasetSpec, choice: Choice) -> None:
     """Say which dimensions are lost because the new state or action takes the key of the column that held them."""
     parts = [part for vector_parts in choice.values() for part in vector_parts]
-    widths = _widths(template)
+    widths = number_columns(template.features)
     keys = [KEYS[vector] for vector in choice if KEYS[vector] in widths]
     if lost := [name for key in keys for name in unused(parts, key, widths[key])]:
         log.info(f"left out of the original's rows: {', '.join(lost)}")

@@ -4,8 +4,16 @@ from collections import defaultdict
 
 import numpy as np
 
+from dreamreel.curate.change_cameras import dropping
 from dreamreel.curate.convert_options import ConvertOptions
-from dreamreel.curate.readable import MAX_LISTED_CAUSES, Unreadable, describe, episodes_in, find_unreadable
+from dreamreel.curate.readable import (
+    MAX_LISTED_CAUSES,
+    Unreadable,
+    describe,
+    episodes_in,
+    find_unreadable,
+    video_errors,
+)
 from dreamreel.curate.repeats import original_number
 from dreamreel.curate.selection import format_numbers
 from reelkit.episode import Episode
@@ -37,6 +45,9 @@ def require_undamaged(dataset: Dataset, options: ConvertOptions) -> None:
     causes = describe(unusable)
     if len(causes) > MAX_LISTED_CAUSES:
         causes[MAX_LISTED_CAUSES:] = [f"and {len(causes) - MAX_LISTED_CAUSES} more causes"]
+    if cameras := _cameras_to_blame(dataset, unusable):
+        command = options.command(cameras=dropping(cameras, options.cameras))
+        causes.append(f"to keep every episode, without those cameras: {command}")
     if kept:
         command = options.command(episodes=format_numbers(kept, max_ranges=None))
         remedy = f"list them in a file for --drop, or keep only the others: {command}"
@@ -46,6 +57,17 @@ def require_undamaged(dataset: Dataset, options: ConvertOptions) -> None:
         remedy = "no other episode is left"
     headline = f"episodes {refused} of {dataset.location} cannot be converted"
     raise InputError("\n  ".join([headline, *causes, remedy])) from None
+
+
+def _cameras_to_blame(dataset: Dataset, unusable: Unreadable) -> list[str]:
+    """Return the cameras without which every episode could be copied, or none if no colour camera would be left."""
+    cameras = {}  # by cause
+    for number in episodes_in(unusable):
+        errors = video_errors(dataset.numbered[number], decode=True)
+        cameras |= {cause.splitlines()[0]: camera for camera, cause in errors.items()}
+    blamed = set(cameras.values())
+    leaves_a_camera = any(camera.key not in blamed for camera in dataset.template.cameras)
+    return sorted(blamed) if leaves_a_camera and unusable.keys() <= cameras.keys() else []
 
 
 def _find_unusable(dataset: Dataset, decode: bool) -> Unreadable:

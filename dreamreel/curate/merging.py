@@ -14,14 +14,16 @@ from reelkit.episode import Episode
 from reelkit.errors import InputError
 from reelkit.lerobot import modality
 from reelkit.lerobot.declarations import inherit_declarations
+from reelkit.lerobot.language import LANGUAGE
 from reelkit.lerobot.layout import MODALITY, DatasetSpec, Feature, LookupTable, camera_info
 from reelkit.lerobot.reader import Dataset
 from reelkit.lerobot.tables import common_type, parse_lines, to_parquet
 from reelkit.progress import log
 from reelkit.serialization import to_json
+from reelkit.text import cell
 
-LANGUAGE = "language"  # the dtype of lerobot's columns that hold a list of annotations in each row
 _MAY_NUMBER_TEXTS = re.compile(r"index|annotation")  # in the name of a column of integers
+_NUMBERS_A_TASK = re.compile(r"tasks?_ind(ex|ices)")  # in the name of an episode's own value
 # What decides the values of a depth camera, in its `info`.
 _DEPTH_KEYS = (
     *("depth_unit", "video.codec", "video.pix_fmt"),
@@ -72,7 +74,18 @@ def merge(first: Dataset, second: Dataset) -> tuple[DatasetSpec, list[Episode]]:
         replace(episode, extras={key: column[position] for key, column in columns.items()})
         for position, episode in enumerate([*first.episodes, *second.episodes])
     ]
-    return inherit_declarations(template, other), episodes
+    return inherit_declarations(template, other), _without_task_numbers(episodes)
+
+
+def _without_task_numbers(episodes: list[Episode]) -> list[Episode]:
+    """Return the episodes without those of their own values that number a task or a subtask, which a mix renumbers."""
+    stale = {key for episode in episodes for key in episode.attributes if _NUMBERS_A_TASK.search(key)}
+    if stale:
+        log.info(f"left out of the list of episodes, since tasks get new numbers: {cell(', '.join(sorted(stale)))}")
+    return [
+        replace(episode, attributes={key: value for key, value in episode.attributes.items() if key not in stale})
+        for episode in episodes
+    ]
 
 
 def _require_same_modality(first: Dataset, second: Dataset) -> None:

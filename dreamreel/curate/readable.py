@@ -28,7 +28,7 @@ def find_unreadable(dataset: Dataset, decode: bool) -> Unreadable:
             return [dataset.unreadable[number]]
         # In v3.0 a repeat points at its original's frames.
         is_decoded_elsewhere = dataset.version == "v3.0" and episode.origin.repeat_of is not None
-        return _video_errors(episode, decode and not is_decoded_elsewhere)
+        return list(video_errors(episode, decode and not is_decoded_elsewhere).values())
 
     results = track(prefetch_map(causes, dataset.numbered.items()), "reading", len(dataset.numbers))
     affected = defaultdict(list)
@@ -73,8 +73,9 @@ def require_readable(dataset: Dataset) -> None:
     raise InputError("\n  ".join(lines))
 
 
-def _video_errors(episode: Episode, decode: bool) -> list[str]:
-    errors = []
+def video_errors(episode: Episode, decode: bool) -> dict[str, str]:
+    """Return why each of an episode's cameras cannot be read, by key. `decode` is as for `find_unreadable`."""
+    errors = {}
     for camera, video in {**episode.videos, **episode.depth}.items():
         try:
             if isinstance(video, Clip) and decode:
@@ -85,5 +86,5 @@ def _video_errors(episode: Episode, decode: bool) -> list[str]:
                 for _ in in_parts({camera: video}):  # reading decodes them
                     pass
         except InputError as error:
-            errors.append(str(error))
+            errors[camera] = str(error)
     return errors

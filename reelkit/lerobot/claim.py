@@ -86,7 +86,11 @@ class Claim:
         return {key for key in self.store.sizes("meta") if key.startswith(HEARTBEAT)}
 
     def _require_held(self) -> None:
-        if self._heartbeats() != {self._key} or self.store.exists(INFO):
+        # A command that started at the same time shows its file for a moment, before it sees ours and steps back.
+        deadline = time.monotonic() + MAX_SILENCE_SECONDS
+        while (heartbeats := self._heartbeats()) > {self._key} and time.monotonic() < deadline:
+            time.sleep(HEARTBEAT_SECONDS / 2)
+        if heartbeats != {self._key} or self.store.exists(INFO):
             raise self._conflict_error()
 
     def _write_heartbeats(self) -> None:

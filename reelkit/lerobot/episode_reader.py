@@ -7,7 +7,8 @@ import numpy as np
 
 from reelkit.episode import Episode, Video
 from reelkit.errors import InputError
-from reelkit.lerobot.features import checked_features, uniform_columns
+from reelkit.lerobot.features import checked_features, sample_videos, uniform_columns
+from reelkit.lerobot.language import with_language_on_row_times
 from reelkit.lerobot.layout import INFO, DatasetSpec, is_depth
 from reelkit.lerobot.listing import EpisodeMeta
 from reelkit.lerobot.metadata import Info
@@ -25,8 +26,9 @@ class EpisodeReader:
     def __init__(
         self, store: Store, info: Info, listing: list[EpisodeMeta], keys: dict[str, int], faults: list[str]
     ) -> None:
-        self.locator = VideoLocator(store, listing, info.fps, faults)
+        self.locator = VideoLocator(store, listing, keys, info.fps, faults)
         self.unreadable: dict[int, str] = {}  # the cause, by episode number
+        self.video_errors: list[str] = []  # of missing files, and of cameras of which no file opens
         self._store = store
         self._info = info
         self._listing = listing
@@ -55,22 +57,22 @@ class EpisodeReader:
 
         vectors = self._state_key, self._action_key
         episodes = uniform_columns(list(readable.values()), self._info, self._faults)
-        fps, features = checked_features(self._info, episodes, vectors, self._store.where(INFO), self._faults)
+        samples = sample_videos(self._info, episodes, self.video_errors)
+        fps, features = checked_features(self._info, episodes, samples, vectors, self._store.where(INFO), self._faults)
         spec = DatasetSpec(fps, self._info.robot_type, features, state_key=vectors[0], action_key=vectors[1])
         self.locator.sizes.update({camera.key: (camera.height, camera.width) for camera in spec.all_cameras})
 
+        episodes = [with_language_on_row_times(episode, spec) for episode in episodes]
         by_number = {number: _with_depth_apart(one, spec) for number, one in zip(readable, episodes, strict=True)}
         return spec, [by_number.get(meta.number) or _without_rows(meta, episodes[0]) for meta in self._listing]
 
     def _episode(self, meta: EpisodeMeta, tasks: dict[int, str]) -> Episode:
-        if meta.number in self.locator.overlaps:
-            raise InputError(self.locator.overlaps[meta.number])
         rows = self._row_finder.rows(meta)
         timestamps = rows.timestamps(self._info.fps)
         videos: dict[str, Video] = {}
         for camera in self._video_cameras:
             if meta.videos[camera].key not in self._keys:
-                raise InputError(f"{self._store.where(meta.videos[camera].key)} is missing")
+                self.video_errors.append(f"{self._store.where(meta.videos[camera].key)} is missing")
             videos[camera] = self.locator.video(meta.number, camera, timestamps)
         for camera in self._info.cameras("image"):
             videos[camera] = ParquetImages(self._store, rows.key, camera, rows.positions.tolist(), self.locator.sizes)

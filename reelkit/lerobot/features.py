@@ -3,7 +3,8 @@
 Each function that takes `faults` appends one line to it for each thing that it corrects.
 """
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from itertools import chain, islice
@@ -18,11 +19,13 @@ from reelkit.errors import InputError
 from reelkit.lerobot.depth import looks_like_depth, stored_values
 from reelkit.lerobot.layout import (
     BOOKKEEPING,
+    HOLDS_CODES,
     LEROBOT_TOLERANCE_SECONDS,
     Feature,
     bookkeeping_features,
     camera_feature,
     camera_info,
+    holds_codes,
     image_size,
     is_camera,
     is_depth,
@@ -39,6 +42,7 @@ MAX_SAMPLED_FILES = 3  # of a camera, among which one of its declared size is lo
 FPS_TOLERANCE = 0.03  # two rates agree if they differ by less than this share
 MAX_STEP_RATIO = 1.5  # a step in time that is this much longer than the median is a gap, and says nothing of the rate
 _CODEC_SETTINGS = "video.crf", "video.preset", "video.extra_options"
+_NAMES_CODES = re.compile(r"(?<![a-z])(depths?|seg|segmentations?|masks?)(?![a-z])", re.IGNORECASE)
 
 
 def uniform_columns(episodes: list[Episode], info: Info, faults: list[str]) -> list[Episode]:
@@ -70,16 +74,38 @@ def _holds_lists_of_one(column: Any) -> bool:
     return shape == [1] and (is_number(element) or is_text(element))
 
 
+def sample_videos(info: Info, episodes: list[Episode], errors: list[str]) -> dict[str, Video]:
+    """Return the video from which each camera's format is taken.
+
+    A camera of which no file opens has none, and its cause is added to `errors`. Raises InputError if that is all.
+    """
+    ranked = sorted(episodes[:SAMPLED_EPISODES], key=len, reverse=True) + episodes[SAMPLED_EPISODES:]
+    samples = {}
+    for camera in episodes[0].videos:
+        try:
+            samples[camera] = _sample_video(camera, info.features[camera], ranked)
+        except InputError as error:
+            errors.append(str(error))
+    if episodes[0].videos and not samples:
+        raise InputError(errors[0])
+    return samples
+
+
 def checked_features(
-    info: Info, episodes: list[Episode], vectors: Collection[str], where: str, faults: list[str]
+    info: Info,
+    episodes: list[Episode],
+    samples: Mapping[str, Video],
+    vectors: Collection[str],
+    where: str,
+    faults: list[str],
 ) -> tuple[float, dict[str, Feature]]:
     """Return the frame rate and the features that the rows and the video really have.
 
-    The episodes have `uniform_columns`. `vectors` are the keys of the state and the action, and `where` names `info`.
+    The episodes have `uniform_columns`, and `samples` are their `sample_videos`. `vectors` are the keys of the state
+    and the action, and `where` names `info`.
     """
-    ranked = sorted(episodes[:SAMPLED_EPISODES], key=len, reverse=True) + episodes[SAMPLED_EPISODES:]
-    samples = {key: _sample_video(key, info.features[key], ranked) for key in episodes[0].videos}
-    fps = _agreed_fps(info, ranked[0], list(samples.values()), where, faults)
+    longest = max(episodes[:SAMPLED_EPISODES], key=len)
+    fps = _agreed_fps(info, longest, list(samples.values()), where, faults)
     columns = {
         key: pa.chunked_array([chunk for episode in episodes for chunk in episode.extras[key].chunks])
         for key in episodes[0].extras
@@ -90,15 +116,19 @@ def checked_features(
         if is_camera(feature):
             if key in samples:
                 features[key] = _checked_camera(key, feature, samples[key], fps, faults)
+            elif key in episodes[0].videos:  # it can only be reported and dropped
+                features[key] = camera_feature(Camera(key, *image_size(feature)), fps, Encoding())
         elif key in BOOKKEEPING:
             features[key] = {"names": None} | feature | {"shape": [1]}
+        elif key in columns and 0 in feature["shape"] and not len(_elements(columns[key])):
+            faults.append(f"the column {key} is 0 wide, which stops lerobot from loading, so it is left out")
         elif key in columns:
             features[key] = _checked_column(key, feature, columns[key], faults)
         else:
             faults.append(f"the column {key} is declared but missing from the rows, so it is left out")
 
     for key, column in columns.items():
-        is_known = key in features or key in BOOKKEEPING or key.startswith("__index")  # the last is pandas' own
+        is_known = key in info.features or key in BOOKKEEPING or key.startswith("__index")  # the last is pandas' own
         if not is_known:
             faults.append(f"the column {key} is not declared, which stops lerobot from loading")
             features[key] = _checked_column(key, {}, column, faults=[])
@@ -189,6 +219,9 @@ def _checked_camera(key: str, feature: Feature, video: Video, fps: float, faults
     if not is_depth(feature) and looks_like_depth(video):
         faults.append(f"{key} has one channel of over 8 bits, so it is taken for a depth map, though not declared so")
         feature = feature | {"info": camera_info(feature) | {"is_depth_map": True}}
+    if not is_depth(feature) and not isinstance(video, Clip) and _NAMES_CODES.search(key):
+        faults.append(f"the name of {key} says that its pixels are codes and not colours, so it is treated as depth")
+        feature = feature | {"info": camera_info(feature) | {HOLDS_CODES: True}}
     if is_depth(feature):
         return _checked_depth(key, feature, video, fps, faults)
     if not isinstance(video, Clip):
@@ -227,7 +260,8 @@ def _checked_depth(key: str, feature: Feature, video: Video, fps: float, faults:
     else:
         height, width = next(stored_values(video, [0])).shape[:2]
     if not _has_size(key, feature, (height, width), faults):
-        feature = feature | {"shape": [height, width, 1], "names": ["height", "width", "channels"]}
+        channels = 3 if holds_codes(feature) else 1
+        feature = feature | {"shape": [height, width, channels], "names": ["height", "width", "channels"]}
     return feature
 
 
@@ -244,8 +278,29 @@ def _checked_column(key: str, feature: Feature, column: Any, faults: list[str]) 
     if is_text(column.type):
         return {"shape": [1], "names": None} | feature | {"dtype": "string"}
     if shape is None or not is_number(element):
+        if feature.get("shape") == [None]:  # lerobot takes None only in a shape of several axes
+            feature = feature | {"shape": [ANY_LENGTH]}
         return {"dtype": dtype, "shape": [ANY_LENGTH if is_list(column.type) else 1], "names": None} | feature
     shape = shape or [1]
     if list(feature.get("shape", shape)) != shape:
         faults.append(f"{key} is declared as {feature['shape']}, and its rows are {shape}")
+    if not _fits(column, feature.get("dtype", dtype)):
+        faults.append(f"{key} is declared as {feature['dtype']}, and its rows are {dtype}")
+        feature = feature | {"dtype": dtype}
     return {"dtype": dtype, "names": None} | feature | {"shape": shape}
+
+
+def _elements(column: Any) -> Any:
+    """Return all that a column's lists hold, at any depth."""
+    return _elements(pc.list_flatten(column)) if is_list(column.type) else column
+
+
+def _fits(column: Any, dtype: str) -> bool:
+    """Tell whether a column of numbers keeps its values, up to a float's precision, when it is loaded as `dtype`."""
+    if dtype.startswith("float"):
+        return True
+    values = _elements(column)
+    try:
+        return bool(values.cast(dtype).cast(values.type).equals(values))
+    except (pa.ArrowException, ValueError):
+        return False

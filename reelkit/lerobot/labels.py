@@ -4,9 +4,10 @@ import shlex
 
 import numpy as np
 
+from reelkit.columns import describe_columns
 from reelkit.errors import InputError
 from reelkit.lerobot.reader import Dataset
-from reelkit.lerobot.vectors import Vector, candidates, float_columns
+from reelkit.lerobot.vectors import Vector, candidates, number_columns
 from reelkit.schema import of_kind
 
 _VECTORS: tuple[Vector, ...] = "state", "action"
@@ -66,11 +67,13 @@ def unclear_columns(dataset: Dataset) -> str | None:
 
 def _unused_float_columns(dataset: Dataset) -> list[str]:
     spec = dataset.template
-    return [key for key in float_columns(spec.features) if key in spec.extras and not key.startswith("next.")]
+    floats = [key for key in number_columns(spec.features) if spec.features[key]["dtype"].startswith("float")]
+    return [key for key in floats if key in spec.extras and not key.startswith("next.")]
 
 
 def _described(dataset: Dataset, columns: list[str]) -> str:
-    return ", ".join(f"{key} ({dataset.template.features[key]['shape'][0]} wide)" for key in columns)
+    widths = number_columns(dataset.template.features)
+    return describe_columns({key: widths[key] for key in columns})
 
 
 def _convert_command(dataset: Dataset, columns: dict[str, list[str]]) -> str:

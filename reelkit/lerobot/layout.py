@@ -28,6 +28,7 @@ UNFINISHED = "meta/unfinished"
 HEARTBEAT = "meta/writer-"  # followed by the token of a command that is writing
 V30_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 V21_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+HOLDS_CODES = "holds_codes"  # our own key in a camera's `info`
 FILES_PER_FOLDER = 1000
 VIDEO_FILE_MB = 200
 LEROBOT_TOLERANCE_SECONDS = 1e-4  # lerobot refuses a frame that is further than this from its row's time
@@ -159,11 +160,16 @@ def camera_info(feature: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_depth(feature: Mapping[str, Any]) -> bool:
-    """Tell whether a feature is a camera that is declared as a depth map."""
+    """Tell whether a feature is a camera that is declared as a depth map, or that `holds_codes`."""
     if not is_camera(feature):
         return False
     info = camera_info(feature)
-    return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
+    return bool(info.get("is_depth_map") or info.get("video.is_depth_map")) or holds_codes(feature)
+
+
+def holds_codes(feature: Mapping[str, Any]) -> bool:
+    """Tell whether a camera's 8-bit pixels are codes, as in a segmentation mask. lerobot loads them as colours."""
+    return bool(camera_info(feature).get(HOLDS_CODES))
 
 
 def image_size(feature: Mapping[str, Any]) -> tuple[int, int]:

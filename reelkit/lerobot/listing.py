@@ -109,8 +109,7 @@ def _parse_v2_row(row: dict[str, Any], info: Info, faults: list[str]) -> Episode
     indices = {"episode_chunk": number // info.chunks_size, "episode_index": number}
     video_path = info.video_path or ""
     videos = {camera: Span(video_path.format(video_key=camera, **indices)) for camera in info.cameras("video")}
-    data = info.data_path.format(**indices)
-    return EpisodeMeta(number, row.get("length"), row.get("tasks") or [], data, videos, _attributes(row, faults))
+    return _episode_meta(row, info.data_path.format(**indices), videos, faults)
 
 
 def _parse_v3_row(row: dict[str, Any], info: Info, faults: list[str]) -> EpisodeMeta:
@@ -132,9 +131,19 @@ def _parse_v3_row(row: dict[str, Any], info: Info, faults: list[str]) -> Episode
         )
         for camera in info.cameras("video")
     }
-    data = info.data_path.format(**indices("data"))
-    number = int(row["episode_index"])
-    return EpisodeMeta(number, row.get("length"), row.get("tasks") or [], data, videos, _attributes(row, faults))
+    return _episode_meta(row, info.data_path.format(**indices("data")), videos, faults)
+
+
+def _episode_meta(row: dict[str, Any], data: str, videos: dict[str, Span], faults: list[str]) -> EpisodeMeta:
+    tasks = row.get("tasks") or []
+    return EpisodeMeta(
+        number=int(row["episode_index"]),
+        length=None if row.get("length") is None else int(row["length"]),
+        tasks=[tasks] if isinstance(tasks, str) else tasks,
+        data=data,
+        videos=videos,
+        attributes=_attributes(row, faults),
+    )
 
 
 def _attributes(row: dict[str, Any], faults: list[str]) -> dict[str, Any]:

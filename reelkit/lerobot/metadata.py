@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import INFO, PROVENANCE, UNFINISHED, Provenance
-from reelkit.lerobot.tables import read_bytes, read_lines, read_table
+from reelkit.lerobot.tables import is_text, read_bytes, read_lines, read_table
 from reelkit.serialization import from_json, load_versioned, parse_as
 from reelkit.storage.store import Store
 
@@ -94,7 +94,10 @@ def read_tasks(store: Store, info: Info, faults: list[str]) -> dict[int, str]:
         table = read_table(store, key)
         rows = table.to_pylist()
         index_columns = (table.schema.pandas_metadata or {}).get("index_columns", [])
-        if not index_columns or index_columns[0] not in ("task", "__index_level_0__"):
+        # lerobot takes the texts from the index, whatever its name.
+        if index_columns and index_columns[0] in table.column_names and is_text(table[index_columns[0]].type):
+            rows = [row | {"task": row[index_columns[0]]} for row in rows]
+        else:
             faults.append(f"{key} lacks its pandas index, so lerobot takes a number for each instruction")
     else:
         key = "meta/tasks.jsonl"

@@ -138,13 +138,14 @@ def fingerprint(episode: Episode) -> str:
 def open_dataset(location: str | Path, allow_unreadable: bool = False) -> Dataset:
     """Open the LeRobot dataset at a path, `s3://bucket/prefix` or `hf://owner/name`.
 
-    An episode whose rows or files cannot be found is an error. With `allow_unreadable` it is there without rows, so
-    that it can be reported and left out. What is wrong inside a video file is an error only when that is read.
+    Missing rows and files are an error. With `allow_unreadable`, such an episode is there without rows, or with video
+    that cannot be read, so that it can be reported and left out. What is wrong inside a video file is an error only
+    when that is read.
     """
     location = str(location)
     is_on_hub = location.startswith("hf://")
     store = open_store(download(location.removeprefix("hf://"), "dataset") if is_on_hub else location)
-    keys = store.sizes()
+    keys = {key: size for key, size in store.sizes().items() if not side_files.is_hidden(key)}
     faults: list[str] = []
 
     info = metadata.read_info(store, keys)
@@ -153,8 +154,9 @@ def open_dataset(location: str | Path, allow_unreadable: bool = False) -> Datase
     provenance = metadata.read_provenance(store, keys)
     reader = EpisodeReader(store, info, listing, keys, faults)
     spec, episodes = reader.read(tasks)
-    if reader.unreadable and not allow_unreadable:
-        raise InputError(f"{next(iter(reader.unreadable.values()))}\n  repair that, or {DROP_ADVICE}")
+    causes = [*reader.unreadable.values(), *reader.video_errors]
+    if causes and not allow_unreadable:
+        raise InputError(f"{causes[0]}\n  repair that, or {DROP_ADVICE}")
 
     origins = provenance.origins
     has_lost_origins = False
@@ -174,7 +176,7 @@ def open_dataset(location: str | Path, allow_unreadable: bool = False) -> Datase
         other_info={key: value for key, value in info.other.items() if key in _PORTABLE_INFO_KEYS},
     )
     listed_files = {key for meta in listing for key in (meta.data, *(span.key for span in meta.videos.values()))}
-    if unlisted := [key for key in keys if key.startswith("videos/") and "/." not in key and key not in listed_files]:
+    if unlisted := [key for key in keys if key.startswith("videos/") and key not in listed_files]:
         faults.append(f"{len(unlisted)} files, such as {unlisted[0]}, are of no listed episode or camera, and left out")
     numbers = [meta.number for meta in listing]
     return Dataset(
@@ -189,7 +191,7 @@ def open_dataset(location: str | Path, allow_unreadable: bool = False) -> Datase
         files=keys,
         splits=read_splits(info.splits, info.discarded_episode_indices or (), numbers, faults),
         locator=reader.locator,
-        other_files=side_files.other_files(keys, used={*listed_files, *spec.files}),
+        other_files=side_files.other_files(keys, used={*listed_files, *spec.files}, cameras=info.cameras("image")),
         other_info={key: value for key, value in info.other.items() if key not in spec.other_info},
         unreadable=reader.unreadable,
         has_lost_origins=has_lost_origins,

@@ -14,7 +14,7 @@ _OF_AN_EPISODE = re.compile(rf"{EXTRAS}/episode_(\d+)/(.+)")
 _OF_THE_DATASET = re.compile(rf"{EXTRAS}/dataset_meta\.json|meta/embodiment\.json|(LICEN[CS]E|NOTICE)[^/]*")
 # What a writer makes anew, in either version of the format, as the beginnings of keys.
 _REWRITTEN = (
-    *("data/", "videos/", "images/", INFO, STATS, MODALITY, UNFINISHED, HEARTBEAT),
+    *("videos/", INFO, STATS, MODALITY, UNFINISHED, HEARTBEAT),
     *("meta/episodes/", "meta/episodes.jsonl", "meta/episodes_stats.jsonl", "meta/tasks.jsonl", "meta/tasks.parquet"),
     *("meta/dreamreel.json", "meta/pushed.json"),
 )
@@ -45,13 +45,18 @@ def lookup_tables(store: Store, keys: Collection[str], columns: Iterable[str]) -
     return tables
 
 
-def other_files(keys: Iterable[str], used: Collection[str]) -> list[str]:
-    """Return the files whose meaning we do not know. `used` are those that were read; hidden files do not count."""
-    return [
-        key
-        for key in keys
-        if key not in used
-        and not key.startswith((".", *_REWRITTEN))
-        and "/." not in key
-        and not _OF_AN_EPISODE.fullmatch(key)
-    ]
+def is_hidden(key: str) -> bool:
+    """Tell whether a file is a tool's and not the dataset's, such as `.git/config` or macOS's `._file-000.parquet`."""
+    return key.startswith(".") or "/." in key
+
+
+def other_files(keys: Iterable[str], used: Collection[str], cameras: Collection[str]) -> list[str]:
+    """Return the files whose meaning we do not know. `used` were read, and `cameras` are stored as images."""
+
+    def is_known(key: str) -> bool:
+        top, *folders = key.split("/")
+        holds_rows = top == "data" and key.endswith(".parquet")
+        is_frame = top == "images" and any(camera in folders for camera in cameras)
+        return key in used or holds_rows or is_frame or key.startswith(_REWRITTEN)
+
+    return [key for key in keys if not is_known(key) and not _OF_AN_EPISODE.fullmatch(key)]

@@ -55,9 +55,11 @@ class EpisodeRows:
     def check_frame_indices(self, faults: list[str]) -> None:
         """Raise InputError if two rows claim the same frame."""
         steps = np.diff(_frame_indices(self.table))
-        if (steps == 0).any():
-            raise InputError(f"{self.where} has a doubled frame_index")
-        if (steps > 1).any():
+        if (steps <= 0).any():
+            if not _has_rising_timestamps(self.table):
+                raise InputError(f"{self.where} has a doubled frame_index")
+            faults.append(f"{self.where} has a doubled frame_index, so its rows are taken in the order of their times")
+        elif (steps > 1).any():
             faults.append(f"{self.where} lacks the rows of some frames")
 
 
@@ -65,6 +67,12 @@ def _frame_indices(table: pa.Table) -> NDArray[np.int64]:
     if "frame_index" in table.column_names and len(table):
         return to_numpy(table["frame_index"]).ravel()
     return np.arange(len(table))
+
+
+def _has_rising_timestamps(table: pa.Table) -> bool:
+    if "timestamp" not in table.column_names:
+        return False
+    return bool((np.diff(to_numpy(table["timestamp"]).ravel()) > 0).all())
 
 
 class RowFinder:
@@ -129,11 +137,15 @@ class RowFinder:
         self, key: str, table: pa.Table, episode_indices: NDArray[np.int64]
     ) -> Iterator[tuple[int, EpisodeRows]]:
         """Yield the number and the rows of each episode in one file."""
-        order = np.lexsort((_frame_indices(table), episode_indices))
+        order = np.argsort(episode_indices, kind="stable")
+        numbers, starts, counts = np.unique(episode_indices[order], return_index=True, return_counts=True)
+        frame_indices = _frame_indices(table)
+        for positions in np.split(order, starts[1:]):
+            if len(np.unique(frame_indices[positions])) == len(positions):  # else they stay as they are stored
+                positions[:] = positions[np.argsort(frame_indices[positions])]
         if (np.diff(order) != 1).any():
             self.faults.append(f"the rows of {key} are out of order")
             table = table.take(order)
-        numbers, starts, counts = np.unique(episode_indices[order], return_index=True, return_counts=True)
         for number, start, count in zip(numbers.tolist(), starts, counts, strict=True):
             where = f"episode {number} in {self.store.where(key)}"
             yield number, EpisodeRows(key, table.slice(start, count), order[start : start + count], where)

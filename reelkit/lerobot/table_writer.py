@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -55,7 +56,7 @@ class TableWriter:
         self._schema: pa.Schema | None = None  # of the first episode's rows
         self._numeric_rows: list[pa.Table] = []  # of each episode, for the statistics
         self._colours: dict[str, Histogram] = {}
-        self._depths = dict.fromkeys(template.depth, DepthHistogram())
+        self._depths: dict[str, DepthHistogram] = defaultdict(DepthHistogram)
 
     def add(
         self,

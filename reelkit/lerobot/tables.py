@@ -65,7 +65,8 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    """Tell whether an Arrow type is a string."""
+    """Tell whether an Arrow type is a string. pandas stores a categorical column as a dictionary of them."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 

@@ -1,5 +1,6 @@
 """Which of a dataset's columns are its state and its action."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Literal
@@ -12,29 +13,31 @@ _STANDARD_KEYS = {"state": STATE, "action": ACTION}
 # What a column, or a part of its name between dots, is called when it is that vector.
 _NAMES = {"state": {"state", "states", "proprio", "qpos"}, "action": {"action", "actions"}}
 _POSITION_WORDS = {"joint", "joints", "pos", "position", "positions", "pose", "gripper", "eef"}
+_NUMBER_TYPES = "float", "int", "uint", "bool"  # how the names of such types begin
+_OTHER_WORDS = {"next", "index", "annotation", "timestamp", "timestamps", "mask"}  # of a column that is about a vector
 
 
-def float_columns(features: Mapping[str, Feature]) -> list[str]:
-    """Return the columns that hold a float or a vector of floats, other than the timestamp."""
-    return [
-        key
+def number_columns(features: Mapping[str, Feature]) -> dict[str, int]:
+    """Return the width of each column whose rows hold the same count of numbers. Bookkeeping is not among them."""
+    return {
+        key: math.prod(feature["shape"])
         for key, feature in features.items()
-        if feature["dtype"].startswith("float") and _is_one_width(feature["shape"]) and key not in BOOKKEEPING
-    ]
+        if key not in BOOKKEEPING and feature["dtype"].startswith(_NUMBER_TYPES) and _is_fixed(feature["shape"])
+    }
 
 
-def _is_one_width(shape: list[object]) -> bool:
-    return len(shape) == 1 and isinstance(shape[0], int) and shape[0] > 0
+def _is_fixed(shape: list[object]) -> bool:
+    return all(isinstance(size, int) and size > 0 for size in shape)
 
 
 def candidates(features: Mapping[str, Feature], vector: Vector) -> list[str]:
     """Return the columns whose names suggest that they are the state, or the action, or a part of it."""
-    return [key for key in float_columns(features) if _suggested_by(key) == vector]
+    return [key for key in number_columns(features) if _suggested_by(key) == vector]
 
 
 def _suggested_by(key: str) -> Vector | None:
     words = set(re.split(r"[\W_]+", key.lower()))
-    if "next" in words:
+    if words & _OTHER_WORDS:
         return None
     if words & _NAMES["action"]:
         return "action"

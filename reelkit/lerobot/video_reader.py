@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -24,7 +24,7 @@ Seconds = NDArray[np.float64]
 
 
 def cameras_with_video(store: Store, listing: list[EpisodeMeta], keys: dict[str, int], faults: list[str]) -> list[str]:
-    """Return the cameras that have any video files among `keys`."""
+    """Return the cameras that have any files among `keys`, even if not under the names that are listed."""
     declared = listing[0].videos
     cameras = []
     for camera in declared:
@@ -34,10 +34,8 @@ def cameras_with_video(store: Store, listing: list[EpisodeMeta], keys: dict[str,
             raise InputError(
                 f"{link} is a link to {link.readlink()}, which is not there\n  mount or restore it, or correct the link"
             )
-        if len(missing) < len(files):
+        if len(missing) < len(files) or any(camera in key.split("/") for key in keys):
             cameras.append(camera)
-        elif any(camera in key.split("/") for key in keys):
-            raise InputError(f"{store.where(missing[0])} is missing ({len(missing)} of that camera's files are)")
         else:
             faults.append(f"the camera {camera} is declared but has no files, so it is left out")
     if declared and not cameras:
@@ -57,16 +55,18 @@ def _broken_link(store: Store, key: str) -> Path | None:
 class VideoLocator:
     """Finds episodes in a dataset's video files. Each file is opened, and checked, when an episode first needs it."""
 
-    def __init__(self, store: Store, listing: list[EpisodeMeta], fps: float, faults: list[str]) -> None:
+    def __init__(
+        self, store: Store, listing: list[EpisodeMeta], keys: Collection[str], fps: float, faults: list[str]
+    ) -> None:
         self.store = store
         self.faults = faults
         self.sizes: dict[str, tuple[int, int]] = {}  # the height and width that each camera's files must have
-        self.overlaps: dict[int, str] = {}  # why an episode cannot be told from another in their file, by its number
+        self._keys = keys
         self._fps = fps
         self._listing = {meta.number: meta for meta in listing}
         self._files: dict[str, VideoFile] = {}
-        self._next_starts: dict[tuple[str, float | None], float] = {}  # by file and start, in seconds
-        self._find_neighbours(listing)
+        self._limits: dict[Span, float] = {}  # seconds; from there on, the frames are only another episode's
+        self._find_limits(listing)
 
     def video(self, number: int, camera: str, timestamps: Seconds) -> Clip:
         """Return one camera's video of an episode, with a frame for each of its rows' timestamps."""
@@ -85,29 +85,38 @@ class VideoLocator:
 
     def _file(self, key: str) -> VideoFile:
         if key not in self._files:
-            self._files[key] = VideoFile(self.store.where(key), partial(self.store.path, key))
+            self._files[key] = VideoFile(self.store.where(key), partial(self._path, key))
         return self._files[key]
 
-    def _find_neighbours(self, listing: list[EpisodeMeta]) -> None:
-        """Note where each episode's successor in its file starts. A repeat, which has the same span, is no overlap."""
-        by_file: dict[str, dict[tuple[float, float], list[EpisodeMeta]]] = defaultdict(lambda: defaultdict(list))
+    def _path(self, key: str) -> Path:
+        if key not in self._keys:
+            raise InputError(f"{self.store.where(key)} is missing")
+        return self.store.path(key)
+
+    def _find_limits(self, listing: list[EpisodeMeta]) -> None:
+        """Limit each span to the start of the next in its file, unless it is listed as reaching further."""
+        by_file: dict[str, dict[float, dict[Span, EpisodeMeta]]] = defaultdict(lambda: defaultdict(dict))
         for meta in listing:
             for span in meta.videos.values():
                 if span.start is not None:
-                    # An episode reaches only as far as both its to_timestamp and its length say.
-                    end_of_rows = span.start + meta.length / self._fps if meta.length else math.inf
-                    end = min(end_of_rows, math.inf if span.end is None else span.end)
-                    by_file[span.key][span.start, end].append(meta)
-        for key, by_times in by_file.items():
-            for earlier, later in pairwise(sorted(by_times)):
-                (start, end), (next_start, _) = earlier, later
-                self._next_starts[key, start] = next_start
-                if math.isfinite(end) and end - next_start > 0.5 / self._fps:
-                    cause = (
-                        f"episodes {by_times[earlier][0].number} and {by_times[later][0].number} overlap in "
-                        f"{self.store.where(key)}: a from_timestamp or to_timestamp in meta/episodes is wrong"
-                    )
-                    self.overlaps |= {meta.number: cause for meta in (*by_times[earlier], *by_times[later])}
+                    by_file[span.key][span.start].setdefault(span, meta)  # a repeat has its original's span
+        for key, by_start in by_file.items():
+            for start, next_start in pairwise(sorted(by_start)):
+                successor = next(iter(by_start[next_start].values()))
+                for span, meta in by_start[start].items():
+                    end = self._listed_end(span, meta)
+                    overlaps = end is not None and end - next_start > 0.5 / self._fps
+                    self._limits[span] = end if end and overlaps else next_start
+                    if overlaps:
+                        self.faults.append(
+                            f"episodes {meta.number} and {successor.number} overlap in {self.store.where(key)}; "
+                            "if they should not share frames, a from_timestamp in meta/episodes is wrong"
+                        )
+
+    def _listed_end(self, span: Span, meta: EpisodeMeta) -> float | None:
+        """Return the time up to which both its to_timestamp and its length say that an episode reaches."""
+        end_of_rows = (span.start or 0) + meta.length / self._fps if meta.length else None
+        return min((end for end in (span.end, end_of_rows) if end is not None), default=None)
 
     def _check_file(self, file: VideoFile, camera: str, span: Span) -> None:
         size = self.sizes.get(camera, file.index.size)
@@ -120,10 +129,10 @@ class VideoLocator:
             )
 
     def _own_frames(self, index: PacketIndex, span: Span) -> range:
-        """Return the frames from a span's start to its end, or to the next episode if that comes first."""
+        """Return the frames from a span's start to its end, or to its limit if that comes first."""
         if span.start is None:
             return range(len(index.pts))
-        end = min(math.inf if span.end is None else span.end, self._next_starts.get((span.key, span.start), math.inf))
+        end = min(math.inf if span.end is None else span.end, self._limits.get(span, math.inf))
         return range(*self._nearest_frames(index, np.array([span.start, end])))
 
     def _nearest_frames(self, index: PacketIndex, times: Seconds) -> NDArray[np.intp]:
@@ -164,8 +173,7 @@ class VideoLocator:
             return None
         times = (span.start or 0) + timestamps
         frames = self._nearest_frames(index, times)
-        next_start = self._next_starts.get((span.key, span.start), math.inf)
-        first, stop = self._nearest_frames(index, np.array([span.start or 0, next_start]))
+        first, stop = self._nearest_frames(index, np.array([span.start or 0, self._limits.get(span, math.inf)]))
         if frames.min() < first or frames.max() >= stop:
             return None
         error = np.abs(index.seconds[frames] - times).max()  # seconds

@@ -7,7 +7,15 @@ from dataclasses import dataclass, field, replace
 from reelkit.episode import Video
 from reelkit.lerobot.claim import Destination
 from reelkit.lerobot.depth import DepthHistogram
-from reelkit.lerobot.layout import FILES_PER_FOLDER, V21_VIDEO, V30_VIDEO, VIDEO_FILE_MB, DatasetSpec, file_indices
+from reelkit.lerobot.layout import (
+    FILES_PER_FOLDER,
+    V21_VIDEO,
+    V30_VIDEO,
+    VIDEO_FILE_MB,
+    DatasetSpec,
+    file_indices,
+    holds_codes,
+)
 from reelkit.lerobot.stats import Histogram, histogram
 from reelkit.video.clips import Clip
 from reelkit.video.muxer import Mp4Muxer, Packed, pack, pack_losslessly, to_mp4
@@ -43,6 +51,7 @@ class EncodedEpisode:
     def with_depth(self, depth: Mapping[str, Video], template: DatasetSpec, number: int) -> "EncodedEpisode":
         """Return this with the template's depth cameras too. Those that are images in the rows have no packets."""
         packed = dict(self.packed)
+        colours = dict(self.colours)
         depths = {}
         for key in template.depth:
             video = depth[key]
@@ -50,8 +59,11 @@ class EncodedEpisode:
             if isinstance(video, Clip):
                 video.check_packets()
                 packed[key] = pack_losslessly(video, template.fps, feature["info"]["video.codec"])
-            depths[key] = DepthHistogram.of(video, feature, _num_samples(number))
-        return replace(self, packed=packed, depths=depths)
+            if holds_codes(feature):
+                colours[key] = histogram(video, _num_samples(number))
+            else:
+                depths[key] = DepthHistogram.of(video, feature, _num_samples(number))
+        return replace(self, packed=packed, colours=colours, depths=depths)
 
 
 def _num_samples(episode_number: int) -> int:

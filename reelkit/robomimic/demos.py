@@ -21,6 +21,7 @@ OBSERVATIONS = "obs/"
 NEXT_OBSERVATIONS = "next_obs"  # the same observations, one step later
 JSON_ATTRIBUTES = "env_args", "env_info", "ep_meta", "problem_info"  # these hold JSON as text
 INSTRUCTION_KEYS = "lang", "language_instruction", "instruction", "task_description", "env_lang"
+INSTRUCTION_ARRAYS = *INSTRUCTION_KEYS, "language", "language_raw"  # the last is DROID's
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,8 +184,11 @@ def _list_demo(recording: Recording, data: Any, name: str) -> Demo:
         if "env_args" in attributes:  # a file that was merged from several tasks
             own = recording.attributes | {"env_args": attributes["env_args"]}
             recording = replace(recording, attributes=own, environment=_environment(own, recording.file))
-        instruction = _instruction(attributes) or _instruction(recording.attributes)
-        return Demo(recording, name, dict(_list_arrays(group)), frozenset(group.attrs), instruction)
+        arrays = dict(_list_arrays(group))
+        instruction = (
+            _instruction(attributes) or _instruction_in_arrays(group, arrays) or _instruction(recording.attributes)
+        )
+        return Demo(recording, name, arrays, frozenset(group.attrs), instruction)
     except (*DAMAGE_ERRORS, InputError) as error:
         return Demo(recording, name, {}, frozenset(), None, damage=str(error))
 
@@ -198,6 +202,16 @@ def _list_arrays(group: Any, prefix: str = "") -> Iterator[tuple[str, Array]]:
             yield NEXT_OBSERVATIONS, Array((0,), np.dtype(object))
         else:
             yield from _list_arrays(member, f"{prefix}{name}/")
+
+
+def _instruction_in_arrays(group: Any, arrays: Mapping[str, Array]) -> str | None:
+    """Return the instruction that a demo holds as an array of text, if all steps have the same one."""
+    for path, array in arrays.items():
+        if path.rpartition("/")[2] in INSTRUCTION_ARRAYS and h5py.check_string_dtype(array.dtype):
+            texts = {text.strip() for text in plain(np.ravel(group[path][()]))} - {""}
+            if len(texts) == 1:
+                return str(texts.pop())
+    return None
 
 
 def _instruction(attributes: Mapping[str, Any]) -> str | None:

@@ -75,7 +75,7 @@ class DemoReader:
             store=store,
             files={},
             splits=splits_of(self.demos),
-            locator=VideoLocator(store, [], self.fps, faults=[]),
+            locator=VideoLocator(store, listing=[], keys=(), fps=self.fps, faults=[]),
             other_files=[],
             other_info={},
             unreadable=unreadable,

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -196,3 +197,45 @@ def test_a_mix_keeps_each_episodes_scene_and_leaves_out_discarded_episodes(furni
         assert (stored, one.attributes) == wanted
     assert "LICENSE" in mixed.files and "meta/embodiment.json" not in mixed.files
     assert "files: meta/embodiment.json" in capsys.readouterr().err
+
+
+def test_unknown_files_beside_the_rows_and_the_images_are_copied(tmp_path):
+    others = {"data/calibration.json": b"{}", "images/workspace.png": b"a photo"}
+    source = write_raw(tmp_path / "in", cameras={TOP: RawCamera("paths")}, files=others)
+    convert(source, copy := tmp_path / "out")
+    assert {key: (copy / key).read_bytes() for key in others} == others
+    assert not (copy / "images" / TOP).exists()
+
+
+def test_a_mix_keeps_no_task_number_that_it_has_made_untrue(tmp_path, capsys):
+    def numbering_its_task(name, first, task):
+        episodes = raw_episodes([20, 20], first, tasks=[task])
+        for one in episodes:
+            one.listed = {"task_index": 0, "success": True}
+        return write_raw(tmp_path / name, episodes, "v2.1")
+
+    mixed = mix(numbering_its_task("a", 0, "push"), numbering_its_task("b", 2, "pull"), tmp_path / "mix", force=True)
+    assert [one.attributes for one in open_dataset(mixed.dataset).episodes] == [{"success": True}] * 4
+    assert "new numbers: task_index" in capsys.readouterr().err
+
+
+def test_an_instruction_column_may_be_categorical(tmp_path):
+    episodes = raw_episodes([20, 20], columns=lambda _, n: {"prompt": pa.array(["push"] * n).dictionary_encode()})
+    others = write_raw(tmp_path / "b", raw_episodes([20, 20], first=2, tasks=["pull"]))
+    mixed = mix(write_raw(tmp_path / "a", episodes), others, tmp_path / "mix", force=True)
+    assert set(stored_rows(mixed.dataset)["prompt"].to_pylist()) == {"push", "pull"}
+
+
+@pytest.mark.parametrize("to", ["v3.0", "v2.1"])
+@pytest.mark.parametrize(("name", "shape"), [("top_segmentation", (32, 32)), ("depth", (32, 32, 3))])
+def test_images_whose_pixels_are_codes_are_copied_bit_for_bit(tmp_path, to, name, shape):
+    def codes(number, frames):
+        return np.random.default_rng(number).integers(0, 52, (len(frames), *shape), np.uint8)
+
+    key = f"observation.images.{name}"
+    source = write_raw(tmp_path / "in", cameras={TOP: RawCamera(), key: RawCamera("struct", codes)})
+    copy = convert(source, tmp_path / "out", to)
+    before, after = ([cell["bytes"] for cell in stored_rows(folder)[key].to_pylist()] for folder in (source, copy))
+    assert after == before
+    assert stored_json(copy, "stats")[key]["max"] == [[[51 / 255]]] * 3  # lerobot loads them as colours
+    assert [camera.key for camera in open_dataset(copy).schema.cameras] == [TOP] and not open_dataset(copy).faults

@@ -316,3 +316,11 @@ def test_rows_are_read_as_h5py_reads_them_whatever_the_chunks(data, filters):
         array[:written] = values[:written]
         file.flush()
         assert np.array_equal(read_rows(array, wanted), array[()][wanted])
+
+
+@pytest.mark.parametrize(
+    "stored", [{"obs/lang_fixed/language_raw": np.array([b"pour it"] * 4)}, {"language": np.bytes_(b"pour it")}]
+)
+def test_an_instruction_may_be_an_array_of_text(tmp_path, stored):
+    source = write_robomimic(tmp_path / "demo.hdf5", [without(demo(0, 4), "ep_meta") | stored])
+    assert open_dataset(convert(source, tmp_path / "out", state="robot0_joint_pos")).episodes[0].task == "pour it"

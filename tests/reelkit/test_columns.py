@@ -1,5 +1,6 @@
 """Which columns are the state and the action, and what happens to all others."""
 
+import io
 import json
 
 import numpy as np
@@ -14,8 +15,8 @@ from reelkit.errors import InputError
 from reelkit.lerobot.labels import require_labels
 from reelkit.lerobot.reader import open_dataset
 from reelkit.lerobot.vectors import find_key
-from tests.factories import advised
-from tests.support.raw_datasets import TOP, raw_episodes, stored_json, stored_rows, vectors, write_raw
+from tests.factories import advised, edit_json
+from tests.support.raw_datasets import TOP, raw_episodes, stored_json, stored_rows, text_table, vectors, write_raw
 
 
 @pytest.mark.parametrize(
@@ -111,3 +112,42 @@ def test_an_untrue_entry_of_modality_json_is_a_fault_and_is_not_copied(tmp_path,
     assert sum("modality.json" in fault for fault in inspect(source).faults) == 3
     assert stored_json(convert(source, tmp_path / "out"), "modality") == true
     assert capsys.readouterr().err.count("that entry is left out") == 3
+
+
+@pytest.mark.parametrize("other", [{"dtype": "float32", "shape": [2, 4]}, {"dtype": "int64", "shape": [1]}])
+def test_a_part_of_any_shape_or_type_is_a_second_reading(other):
+    features = {"actions.joint.position": {"dtype": "float32", "shape": [14]}}
+    assert find_key(features | {"action_index": other}, "action") == "actions.joint.position"
+    assert find_key(features | {"actions.effector": other}, "action") not in features
+
+
+def test_a_copy_declares_its_columns_as_lerobot_can_load_them(tmp_path):
+    def columns(_, length):
+        return {
+            "reward": pa.array([0.5] * length),
+            "done": pa.array([0, 1] * (length // 2)),
+            "velocity": pa.array([[]] * length, pa.list_(pa.float32())),
+            "contacts": pa.array([[1.0] * (t % 3) for t in range(length)]),
+        }
+
+    def misdeclare(info):
+        info["features"]["reward"]["dtype"] = "int64"
+        info["features"]["done"]["dtype"] = "bool"
+        info["features"]["contacts"]["shape"] = [None]
+
+    source = write_raw(tmp_path / "in", raw_episodes([6, 8], columns=columns))
+    edit_json(source / "meta/info.json", misdeclare)
+    features = stored_json(convert(source, tmp_path / "out"), "info")["features"]
+    assert (features["reward"]["dtype"], features["done"]["dtype"]) == ("float64", "bool")
+    assert features["contacts"]["shape"] == [-1] and "velocity" not in features
+    faults = " ".join(inspect(source).faults)
+    assert "reward is declared as int64" in faults and "velocity is 0 wide" in faults
+
+
+def test_the_instructions_are_the_index_of_the_tasks_whatever_its_name(tmp_path):
+    source = write_raw(tmp_path, raw_episodes(tasks=("push", "pull")))
+    table = pq.read_table(io.BytesIO(text_table("instruction", ["push", "pull"])))
+    renamed = table.rename_columns(["instruction", "task_index"]).replace_schema_metadata(table.schema.metadata)
+    pq.write_table(renamed, source / "meta/tasks.parquet")
+    opened = open_dataset(source)
+    assert [episode.task for episode in opened.episodes] == ["push", "pull", "push"] and not opened.faults

@@ -121,7 +121,6 @@ def test_a_messy_dataset_reads_as_the_clean_one_and_its_fault_is_named(clean, tm
 
 REFUSED = {
     "13 frames from": ("v3.0", lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.05}))),
-    "overlap": ("v3.0", lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.05, "to": 0.05}))),
     "doubled frame_index": ("v3.0", lambda f: edit_rows(f / DATA, lambda rows: rows.append(rows[3]))),
     "list of tasks lacks": ("v3.0", lambda f: edit_rows(f / TASKS, list.pop)),
     "not a whole parquet": ("v3.0", lambda f: (f / DATA).write_bytes((f / DATA).read_bytes()[:-40])),
@@ -234,6 +233,21 @@ def test_of_writers_that_start_together_exactly_one_succeeds(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         (winner,) = (number for number, folder in enumerate(pool.map(attempt, range(4))) if folder)
     assert files(tmp_path / "out") == files(write(tmp_path / "alone", [episode(winner, 5)] * 3, "v2.1"))
+
+
+def test_a_writer_goes_on_when_a_latecomer_steps_back(tmp_path):
+    class WithLatecomer(Folder):
+        sightings = 0
+
+        def sizes(self, folder=""):
+            sizes = super().sizes(folder)
+            if folder == "meta" and self.exists("meta/tasks.jsonl") and not self.sightings:
+                self.sightings += 1
+                return sizes | {"meta/writer-late": 1}
+            return sizes
+
+    write_dataset(store := WithLatecomer(tmp_path), template(), [episode(0, 5)], "v2.1")
+    assert store.sightings == 1 and open_dataset(tmp_path).frames == 5
 
 
 def test_a_silent_writer_is_taken_over_and_spoils_nothing_when_it_wakes(tmp_path, monkeypatch):

@@ -142,6 +142,16 @@ def respell_paths(folder, old, new):
     edit_json(folder / "meta/info.json", lambda info: info.update({key: info[key].replace(old, new) for key in paths}))
 
 
+def restart_frames(rows):
+    for row in rows:
+        row["frame_index"] %= 5
+
+
+def add_resource_forks(folder):
+    for path in list(folder.rglob("*.*")):
+        path.with_name(f"._{path.name}").write_bytes(b"Mac OS X")
+
+
 ODDITIES = {
     "inclusive end": ("v3.0", lambda f: shift_ends(f, -1), "to_timestamp"),
     "late end": ("v3.0", lambda f: shift_ends(f, 3), ""),
@@ -151,6 +161,8 @@ ODDITIES = {
     "v3 spelling": ("v2.1", lambda f: respell_paths(f, "episode_chunk", "chunk_index"), "{chunk_index} for"),
     "undeclared camera": ("v2.1", lambda f: shutil.copytree(f / "videos", f / "videos/side"), "no listed episode"),
     "deleted row": ("v2.1", lambda f: edit_rows(f / V2_DATA.format(0), lambda rows: rows.pop(3)), "lacks the rows"),
+    "no frame numbers": ("v2.1", lambda f: edit_rows(f / V2_DATA.format(1), restart_frames), "doubled frame_index"),
+    "files of macOS": ("v3.0", add_resource_forks, ""),
 }
 
 
@@ -164,6 +176,63 @@ def test_an_oddity_is_read_past_and_reported(tmp_path, name):
     assert shown(convert(source, tmp_path / "out")) == wanted
     report = inspect(source)
     assert not report.unreadable and any(fault in found for found in report.faults)
+
+
+@pytest.mark.parametrize("to", ["v3.0", "v2.1"])
+def test_episodes_that_are_listed_as_sharing_frames_show_them(tmp_path, to):
+    def start_early(rows):
+        for end in "from", "to":
+            rows[1][f"videos/{TOP}/{end}_timestamp"] -= 3 / FPS
+
+    source = write_raw(tmp_path / "in")
+    edit_rows(source / LISTING, start_early)
+    first, second, third = expected(raw_episodes())
+    assert shown(convert(source, tmp_path / "out", to)) == [first, first[-3:] + second[:-3], third]
+    report = inspect(source)
+    assert not report.unreadable and any("episodes 0 and 1 overlap" in fault for fault in report.faults)
+
+
+WRIST = "observation.images.wrist"
+CAMERA_DAMAGE = {
+    "one file is missing": (lambda paths: paths[1].unlink(), [1]),
+    "no file opens": (lambda paths: [path.write_bytes(b"no video") for path in paths], [0, 1, 2]),
+    "all are misnamed": (lambda paths: [path.rename(path.with_suffix(".mkv")) for path in paths], [0, 1, 2]),
+}
+
+
+@pytest.mark.parametrize("name", CAMERA_DAMAGE)
+@pytest.mark.parametrize("renaming", [(), ("--camera", "wrist=hand")])
+def test_a_damaged_camera_can_be_dropped_in_place_of_its_episodes(tmp_path, cli, name, renaming):
+    damage, affected = CAMERA_DAMAGE[name]
+    source = write_raw(tmp_path / "in", version="v2.1", cameras={TOP: RawCamera(), WRIST: RawCamera()})
+    damage(sorted(source.glob(f"videos/*/{WRIST}/*")))
+    assert inspect(source).unreadable_episodes == affected
+    with pytest.raises(InputError, match="wrist"):
+        open_dataset(source)
+
+    code, _, refusal = cli("convert", source, "--out", tmp_path / "out", *renaming)
+    (advice,) = (line for line in refusal.splitlines() if "keep every episode" in line)
+    assert code == 2 and cli(*advised(advice))[0] == 0
+    assert shown(tmp_path / "out") == expected(raw_episodes())
+    assert [camera.key for camera in open_dataset(tmp_path / "out").schema.cameras] == [TOP]
+
+
+@pytest.mark.parametrize("frames", [range(12), range(2, 12), [0, 1, 2, 3, 7, 8, 9, 10, 11]])
+def test_a_timed_annotation_holds_for_the_same_pictures_in_a_copy(tmp_path, frames):
+    began = {"reach": 0, "open": 1, "grasp": 4, "lift": 5, "place": 9}  # frames
+    items = [{"content": text, "timestamp": frame / FPS} for text, frame in began.items()]
+    kind = pa.list_(pa.struct([("content", pa.string()), ("timestamp", pa.float32())]))
+    columns = {"language_persistent": pa.array([items] * len(frames), kind)}
+    source = write_raw(tmp_path / "in", [RawEpisode(0, frames, columns=columns)])
+    edit_json(source / "meta/info.json", lambda info: info["features"]["language_persistent"].update(dtype="language"))
+
+    rows = stored_rows(convert(source, tmp_path / "out"))
+    assert rows["language_persistent"].type == kind
+    for frame, row in zip(frames, rows.to_pylist(), strict=True):
+        times = {item["content"]: item["timestamp"] for item in row["language_persistent"]}
+        assert len(set(times.values())) == len(began)  # lerobot refuses two that begin together
+        active = [text for text, time in times.items() if time <= row["timestamp"]]
+        assert active == [text for text, first in began.items() if first <= frame]
 
 
 def test_without_pointers_spare_frames_leave_the_episodes_in_doubt(tmp_path):
