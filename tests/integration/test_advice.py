@@ -256,6 +256,22 @@ def test_an_entry_with_no_scene_is_planned_in_either_advised_way(cli):
     succeed(cli, "plan", *SMALL, "entries=new/batch.json", "simulator=sandbox")
 
 
+@pytest.mark.parametrize("pattern", ["camera-0.png", "scene/*.json"])
+def test_a_start_that_changes_while_the_run_begins_is_used_by_the_same_command(cli, monkeypatch, pattern):
+    succeed(cli, "scenes", "real", "--simulator", "sandbox", "--count", 2, "--out", "new")
+    first, second = sorted(Path("new").glob(f"*/{pattern}"))
+
+    def connect_after_a_change():
+        shutil.copy(second, first)
+        return nullcontext()
+
+    monkeypatch.setattr("dreamreel.run.driver.connected", connect_after_a_change)
+    write_json("new/one.json", json.loads(Path("new/batch.json").read_text())[:1])
+    command = "run", *SMALL, "entries=new/one.json"
+    assert "run the command again" in refused(cli, *command)
+    succeed(cli, *command)
+
+
 def test_a_simulator_with_its_own_environment_starts_with_the_advised_option_or_setting(cli):
     Path("packages").mkdir()
     Path("packages/only_there.py").touch()
