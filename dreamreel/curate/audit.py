@@ -85,7 +85,12 @@ def audit_episodes(episodes: Sequence[Episode], schema: Schema, real: Dataset, w
         findings.append(_action_std_finding(values["action"], real, has_state))
     has_moving_state = has_state and bool(regression.continuous_state_dims)
     if has_moving_state or has_video:
-        findings.append(_pace_finding(pace_ratio(synthetic, real, by_state=has_moving_state)))
+        pace = pace_ratio(synthetic, real, by_state=has_moving_state)
+        # The state comes from the IDM, so the video may be right where the state's pace is far off.
+        is_state_far_off = has_moving_state and pace is not None and pace.outside(*ALLOWED_PACE)
+        checks_video = is_state_far_off and has_video and bool(schema.cameras)
+        video_pace = pace_ratio(synthetic, real, by_state=False) if checks_video else None
+        findings.append(_pace_finding(pace, video_pace))
     if has_video and schema.cameras:
         findings.append(camera_finding(synthetic, real))
     findings += _finished_findings(synthetic)
@@ -167,9 +172,12 @@ def _action_std_finding(action: Floats, real: Dataset, has_state: bool) -> Findi
     return Finding("action size", "note" if is_plausible else "FAIL", detail)
 
 
-def _pace_finding(pace: Ratio | None) -> Finding:
+def _pace_finding(pace: Ratio | None, video_pace: Ratio | None) -> Finding:
     if pace is None:
         return Finding("pace", "note", "the episodes are too short to tell")
+    if video_pace and USUAL_PACE[0] <= video_pace.value <= USUAL_PACE[1]:
+        detail = f"the state moves at {pace} the real pace, and the video at {video_pace}: the labels do not follow it"
+        return Finding("pace", "FAIL", detail)
     detail = f"the video moves at {pace} the real pace"
     if USUAL_PACE[0] <= pace.value <= USUAL_PACE[1]:
         return Finding("pace", "ok", detail)

@@ -61,7 +61,7 @@ def require_undamaged(dataset: Dataset, options: ConvertOptions) -> None:
 
 def _cameras_to_blame(dataset: Dataset, unusable: Unreadable) -> list[str]:
     """Return the cameras without which every episode could be copied, or none if no colour camera would be left."""
-    cameras = {}  # by cause
+    cameras: dict[str, str] = {}  # by cause
     for number in episodes_in(unusable):
         errors = video_errors(dataset.numbered[number], decode=True)
         cameras |= {cause.splitlines()[0]: camera for camera, cause in errors.items()}

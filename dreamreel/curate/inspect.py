@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dreamreel.curate.carry import each_kind_first
 from dreamreel.curate.dimension_table import action_modes, dimensions_table
 from dreamreel.curate.outliers import outlier_faults
 from dreamreel.curate.readable import describe, episodes_in, find_unreadable
@@ -109,7 +110,7 @@ def inspect(dataset: str | Path) -> Inspection:
         tasks=dict(Counter(episode.task for episode in episodes).most_common()),
         schema=opened.schema,
         audit_passed=opened.audit["passed"] if opened.audit else None,
-        faults=list(dict.fromkeys(faults)),
+        faults=each_kind_first(faults),
         unreadable=describe(unreadable),
         unreadable_episodes=episodes_in(unreadable),
         columns={vector: key for vector, key in columns.items() if key in spec.features},

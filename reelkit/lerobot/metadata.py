@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from reelkit.errors import InputError
 from reelkit.lerobot.layout import INFO, PROVENANCE, UNFINISHED, Provenance
-from reelkit.lerobot.tables import is_text, read_bytes, read_lines, read_table
+from reelkit.lerobot.tables import as_integer, is_text, read_bytes, read_lines, read_table
 from reelkit.serialization import from_json, load_versioned, parse_as
 from reelkit.storage.store import Store
 
@@ -63,6 +63,7 @@ def read_info(store: Store, keys: dict[str, int]) -> Info:
     for key, feature in info.features.items():
         if not isinstance(feature.get("dtype"), str) or not isinstance(feature.get("shape"), list):
             raise InputError(f"{where} gives {key} no dtype or no shape")
+        feature["shape"] = [as_integer(size) for size in feature["shape"]]
     return info
 
 

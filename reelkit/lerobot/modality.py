@@ -5,8 +5,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from reelkit.errors import InputError
 from reelkit.lerobot.layout import ACTION, MODALITY, STATE, Feature
-from reelkit.serialization import to_json
+from reelkit.lerobot.tables import as_integer
+from reelkit.serialization import from_json, to_json
 
 # The column or camera that an entry of each group means if it has no `original_key`.
 _DEFAULT_KEYS = {"state": STATE, "action": ACTION, "video": "observation.images.{}", "annotation": "annotation.{}"}
@@ -15,17 +17,24 @@ Entries = dict[tuple[str, str], dict[str, Any]]  # by group and name
 
 
 def entries(modality: str | None) -> Entries:
-    """Return the entries of a modality file that `is_well_formed`."""
+    """Return the entries of a modality file from `checked_text`."""
     groups = json.loads(modality or "{}")
     return {(group, name): entry for group in _DEFAULT_KEYS for name, entry in (groups.get(group) or {}).items()}
 
 
-def is_well_formed(modality: str) -> bool:
-    """Tell whether a text is a JSON object whose groups hold an object for each name."""
+def checked_text(data: bytes) -> str:
+    """Return a modality file's text, with its bounds as integers. Raises InputError if GR00T could not read it."""
+    text = data.decode("utf-8-sig", errors="replace")
+    groups = from_json(text, MODALITY)
     try:
-        return all(isinstance(entry, dict) for entry in entries(modality).values())
-    except (ValueError, AttributeError):
-        return False
+        found = [entry for group in _DEFAULT_KEYS for entry in (groups.get(group) or {}).values()]
+        bounds = [(entry, name) for entry in found for name in entry.keys() & {"start", "end"}]
+    except AttributeError:
+        raise InputError(f"{MODALITY} does not have an object for each group, and for each name in it") from None
+    misspelled = [(entry, name) for entry, name in bounds if as_integer(entry[name]) is not entry[name]]
+    for entry, name in misspelled:
+        entry[name] = as_integer(entry[name])
+    return to_json(groups, indent=4).decode() if misspelled else text
 
 
 def original_key(group: str, name: str, entry: Mapping[str, Any]) -> str:

@@ -199,9 +199,11 @@ def open_dataset(location: str | Path, allow_unreadable: bool = False) -> Datase
 
 
 def _read_modality(store: Store, features: Mapping[str, Feature], faults: list[str]) -> str | None:
-    text = read_bytes(store, MODALITY).decode("utf-8-sig", errors="replace")
-    if not modality.is_well_formed(text):
-        faults.append(f"{MODALITY} is not JSON in the form that GR00T reads, so it is left out")
+    data = read_bytes(store, MODALITY)
+    try:
+        text = modality.checked_text(data)
+    except InputError as error:
+        faults.append(f"{error}; so it is left out")
         return None
     faults.extend(modality.untrue_entries(text, features).values())
     return text

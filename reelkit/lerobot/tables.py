@@ -1,6 +1,7 @@
 """Parquet and JSON Lines files as Arrow tables, and Arrow columns as arrays."""
 
 import io
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,6 +35,12 @@ def parse_lines(data: bytes, where: str) -> list[dict[str, Any]]:
     """Return the objects in the bytes of a JSON Lines file, which `where` names."""
     lines = enumerate(data.splitlines(), 1)
     return [from_json(line, f"{where}, line {number},") for number, line in lines if line.strip()]
+
+
+def as_integer(value: Any) -> Any:
+    """Return a whole number that JSON holds as 6.0 or "6" as an integer, and any other value as it is."""
+    match = re.fullmatch(r"(\d+)(\.0)?", str(value))
+    return int(match[1]) if match and not isinstance(value, int) else value
 
 
 def read_table(store: Store, key: str, leave_out: tuple[str, ...] = ()) -> pa.Table:

@@ -95,6 +95,12 @@ def test_a_wrong_time_base_is_named(arm):
     assert pace.verdict == "note" and "a time base of 0.8" in pace.detail
 
 
+def test_a_state_that_lags_its_video_is_not_blamed_on_the_time_base(toy):
+    lagging = [replace(one, state=one.state[0] + 0.1 * (one.state - one.state[0])) for one in continuations(toy)]
+    pace = finding(audit_episodes(lagging, toy.schema, toy), "pace")
+    assert pace.verdict == "FAIL" and "the video at 1.00x" in pace.detail and "time base" not in pace.detail
+
+
 def test_unfinished_episodes_are_counted_and_fail_nothing(arm):
     flags = [False, True, False, None]
     episodes = [replace(one, origin=replace(one.origin, finished=flags.pop())) for one in suffixes(arm, 4)]

@@ -239,3 +239,13 @@ def test_images_whose_pixels_are_codes_are_copied_bit_for_bit(tmp_path, to, name
     assert after == before
     assert stored_json(copy, "stats")[key]["max"] == [[[51 / 255]]] * 3  # lerobot loads them as colours
     assert [camera.key for camera in open_dataset(copy).schema.cameras] == [TOP] and not open_dataset(copy).faults
+
+
+def test_a_fault_of_every_episode_does_not_hide_that_a_column_is_left_out(tmp_path, capsys):
+    episodes = raw_episodes([3] * 45, columns=lambda number, _: {"reward": pa.array([0.5] * 3)} if number else {})
+    for one in episodes:
+        one.listed = {"length": 4}
+    source = write_raw(tmp_path / "in", episodes, "v2.1", cameras={})
+    convert(source, tmp_path / "out")
+    assert "reward is missing from some episodes" in capsys.readouterr().err
+    assert "reward is missing from some episodes" in str(inspect(source))

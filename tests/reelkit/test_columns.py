@@ -151,3 +151,25 @@ def test_the_instructions_are_the_index_of_the_tasks_whatever_its_name(tmp_path)
     pq.write_table(renamed, source / "meta/tasks.parquet")
     opened = open_dataset(source)
     assert [episode.task for episode in opened.episodes] == ["push", "pull", "push"] and not opened.faults
+
+
+@pytest.mark.parametrize("spell", [float, str])
+def test_whole_numbers_in_the_metadata_may_be_spelled_another_way(tmp_path, spell):
+    def modality(spell):
+        return {"state": {"hand": {"start": spell(0), "end": spell(2)}}}
+
+    def respell_shapes(info):
+        for feature in info["features"].values():
+            feature["shape"] = list(map(spell, feature["shape"]))
+
+    source = write_raw(tmp_path / "in", files={"meta/modality.json": json.dumps(modality(spell))})
+    fingerprint = open_dataset(source).fingerprint
+    edit_json(source / "meta/info.json", respell_shapes)
+    assert open_dataset(source).fingerprint == fingerprint and not open_dataset(source).faults
+    assert json.dumps(stored_json(convert(source, tmp_path / "out"), "modality")) == json.dumps(modality(int))
+
+
+@pytest.mark.parametrize(("text", "cause"), [("", "line 1"), ('{\n"state": {},\n}', "line"), ("[]", "an object")])
+def test_a_modality_file_that_cannot_be_read_is_a_fault_with_its_cause(tmp_path, text, cause):
+    (fault,) = open_dataset(write_raw(tmp_path, files={"meta/modality.json": text})).faults
+    assert "modality.json" in fault and cause in fault
