@@ -1,10 +1,10 @@
 """What a new dataset takes over from an old one besides its episodes, and saying what it leaves out."""
 
-import re
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
+from dreamreel.curate.faults import bookkeeping_faults, each_kind_first
 from reelkit.lerobot.layout import EXTRAS, INFO, MODALITY, DatasetSpec
 from reelkit.lerobot.reader import Dataset
 from reelkit.progress import log
@@ -34,17 +34,9 @@ def copied_template(dataset: Dataset) -> DatasetSpec:
     return replace(spec, side_files=files, other_info={**spec.other_info, **dataset.other_info})
 
 
-def each_kind_first(faults: Iterable[str]) -> list[str]:
-    """Return the distinct faults with one of each kind in front, so that one which every episode has hides no other."""
-    distinct = list(dict.fromkeys(faults))
-    first_of_kind = {re.sub(r"\d+", "", fault): fault for fault in reversed(distinct)}
-    leading = set(first_of_kind.values())
-    return sorted(distinct, key=lambda fault: fault not in leading)
-
-
 def log_faults(source: Dataset) -> None:
     """Say what was wrong with a dataset that has been copied from, such as a camera without files."""
-    faults = each_kind_first(source.faults)
+    faults = each_kind_first([*source.faults, *bookkeeping_faults(source)])
     for fault in faults[:MAX_LISTED_FAULTS]:
         log.info(f"in {source.location}, {cell(fault)}")
     if len(faults) > MAX_LISTED_FAULTS:

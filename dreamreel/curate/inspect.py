@@ -1,23 +1,25 @@
 """What a dataset holds and what is wrong with it, including faults that lerobot does not report."""
 
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from dreamreel.curate.carry import each_kind_first
 from dreamreel.curate.dimension_table import action_modes, dimensions_table
+from dreamreel.curate.faults import bookkeeping_faults, each_kind_first
 from dreamreel.curate.outliers import outlier_faults
 from dreamreel.curate.readable import describe, episodes_in, find_unreadable
 from dreamreel.locations import find_dataset
 from reelkit.episode import Floats
+from reelkit.errors import InputError
 from reelkit.lerobot.labels import unclear_columns
-from reelkit.lerobot.layout import ACTION, LEROBOT_TOLERANCE_SECONDS, STATE, STATS
+from reelkit.lerobot.layout import ACTION, STATE, STATS
 from reelkit.lerobot.reader import Dataset
-from reelkit.lerobot.tables import read_bytes, to_numpy
+from reelkit.lerobot.stats import Stats
+from reelkit.lerobot.tables import read_bytes
 from reelkit.schema import Camera, Mode, Schema, of_kind
 from reelkit.serialization import from_json
 from reelkit.text import cell, text_table
@@ -93,7 +95,7 @@ def inspect(dataset: str | Path) -> Inspection:
     opened = find_dataset(dataset, allow_unreadable=True)
     spec = opened.template
     episodes = opened.episodes
-    faults = [*opened.faults, *_label_faults(opened), *_bookkeeping_faults(opened), *_stats_faults(opened)]
+    faults = [*opened.faults, *_label_faults(opened), *bookkeeping_faults(opened), *_stats_faults(opened)]
     faults += outlier_faults(opened)
     unreadable = find_unreadable(opened, decode=True)
     faults += sorted(opened.faults)  # reading the video has added some, in no fixed order
@@ -130,36 +132,19 @@ def _label_faults(dataset: Dataset) -> Iterator[str]:
                 yield f"episode {number} has NaN or infinity in its {vector}"
 
 
-def _bookkeeping_faults(dataset: Dataset) -> Iterator[str]:
-    """Yield a fault for each column, such as `timestamp`, that does not follow from the rows' order."""
-    affected = defaultdict(list)  # episode numbers, by column
-    first_row = 0
-    for number, episode in dataset.numbered.items():
-        frame_indices = np.arange(len(episode))
-        expected = {
-            "timestamp": frame_indices / dataset.template.fps,
-            "frame_index": frame_indices,
-            "index": first_row + frame_indices,
-            "episode_index": number,
-        }
-        if dataset.unreadable:  # their rows cannot be counted
-            del expected["index"]
-        for column in expected.keys() & episode.extras.keys():
-            stored = to_numpy(episode.extras[column]).ravel()
-            if np.abs(stored - expected[column]).max() > LEROBOT_TOLERANCE_SECONDS:
-                affected[column].append(number)
-        first_row += len(episode)
-    for column, numbers in sorted(affected.items()):
-        yield f"{column} does not follow from the row's place in {len(numbers)} episodes, the first being {numbers[0]}"
-
-
 def _stats_faults(dataset: Dataset) -> Iterator[str]:
     if STATS not in dataset.files:
         has_episode_stats = dataset.version == "v2.1" and "meta/episodes_stats.jsonl" in dataset.files
         if not has_episode_stats:
             yield f"{STATS} is missing, so lerobot normalises nothing"
         return
-    stats = from_json(read_bytes(dataset.store, STATS), dataset.store.where(STATS))
+    try:
+        stored = from_json(read_bytes(dataset.store, STATS), STATS)
+    except InputError as error:
+        yield str(error).splitlines()[0]
+        return
+    by_feature = stored if isinstance(stored, dict) else {}
+    stats = {key: values for key, values in by_feature.items() if isinstance(values, dict)}
     for camera in dataset.template.all_cameras:
         if camera.key not in stats:
             yield f"{STATS} has nothing for {camera.key}"
@@ -171,14 +156,16 @@ def _stats_faults(dataset: Dataset) -> Iterator[str]:
             yield f"{STATS} has nothing for {column}, so lerobot does not normalise it"
         elif "q01" not in stats[column] or "q99" not in stats[column]:
             yield f"{STATS} has no quantiles for {column}, and pi0.5 needs them"
-        elif not dataset.unreadable and not _quantiles_match(
-            np.array([stats[column]["q01"], stats[column]["q99"]]), values
-        ):
+        elif not dataset.unreadable and not _quantiles_match(stats[column], values):
             yield f"the quantiles of {column} in {STATS} are not those of its rows"
 
 
-def _quantiles_match(stored: Floats, values: Floats) -> bool:
-    """Tell whether a stored q01 and q99, [2, dimensions], are close to those of `values`, [rows, dimensions]."""
+def _quantiles_match(stats: Stats, values: Floats) -> bool:
+    """Tell whether a column's stored q01 and q99 are close to those of its `values`, [rows, dimensions]."""
+    try:
+        stored = np.array([stats["q01"], stats["q99"]], np.float64).reshape(2, -1)
+    except (TypeError, ValueError):
+        return False
     measured = np.quantile(values, [0.01, 0.99], axis=0)
     tolerance = MAX_QUANTILE_ERROR * (measured[1] - measured[0]) + 1e-6
     return stored.shape == measured.shape and not (np.abs(stored - measured) > tolerance).any()

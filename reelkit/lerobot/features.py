@@ -194,7 +194,8 @@ def _agreed_fps(info: Info, episode: Episode, videos: list[Video], where: str, f
     """Return the frame rate on which most of the metadata, the timestamps and the video agree."""
     rates = {"meta/info.json": info.fps}
     times = to_numpy(episode.extras["timestamp"]).ravel() if "timestamp" in episode.extras else np.zeros(1)
-    if row_rate := _rate(times.astype(np.float64)):
+    times = times.astype(np.float64)
+    if row_rate := _rate(times):
         rates["the timestamps"] = row_rate
         if abs(times[0]) > LEROBOT_TOLERANCE_SECONDS:
             faults.append(f"timestamps start at {times[0]:g} s, not 0")

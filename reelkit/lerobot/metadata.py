@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from reelkit.errors import InputError
-from reelkit.lerobot.layout import INFO, PROVENANCE, UNFINISHED, Provenance
+from reelkit.lerobot.layout import INFO, PROVENANCE, UNFINISHED, Provenance, is_camera
 from reelkit.lerobot.tables import as_integer, is_text, read_bytes, read_lines, read_table
 from reelkit.serialization import from_json, load_versioned, parse_as
 from reelkit.storage.store import Store
@@ -60,10 +60,16 @@ def read_info(store: Store, keys: dict[str, int]) -> Info:
         raise InputError(f"{where} has version {info.codebase_version}; we read {', '.join(VERSIONS)}")
     if not info.fps > 0:
         raise InputError(f"{where} has fps {info.fps:g}, which is no rate")
+    if not info.is_v3 and info.chunks_size < 1:
+        raise InputError(f"{where} has chunks_size {info.chunks_size}\n  make it the number of episodes in a folder")
     for key, feature in info.features.items():
         if not isinstance(feature.get("dtype"), str) or not isinstance(feature.get("shape"), list):
             raise InputError(f"{where} gives {key} no dtype or no shape")
         feature["shape"] = [as_integer(size) for size in feature["shape"]]
+        if is_camera(feature) and len(feature["shape"]) not in (2, 3):
+            raise InputError(
+                f"{where} gives the camera {key} the shape {feature['shape']}\n  make it [height, width, channels]"
+            )
     return info
 
 

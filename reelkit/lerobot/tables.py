@@ -33,8 +33,12 @@ def read_lines(store: Store, key: str) -> list[dict[str, Any]]:
 
 def parse_lines(data: bytes, where: str) -> list[dict[str, Any]]:
     """Return the objects in the bytes of a JSON Lines file, which `where` names."""
-    lines = enumerate(data.splitlines(), 1)
-    return [from_json(line, f"{where}, line {number},") for number, line in lines if line.strip()]
+    lines = {f"{where}, line {number},": line for number, line in enumerate(data.splitlines(), 1) if line.strip()}
+    objects = {place: from_json(line, place) for place, line in lines.items()}
+    for place, parsed in objects.items():
+        if not isinstance(parsed, dict):
+            raise InputError(f"{place} is not a JSON object\n  write one object, in braces, on each line")
+    return list(objects.values())
 
 
 def as_integer(value: Any) -> Any:

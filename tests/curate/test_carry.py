@@ -23,6 +23,7 @@ from tests.support.raw_datasets import (
     DEPTH,
     TOP,
     RawCamera,
+    RawEpisode,
     barcodes,
     depth_camera,
     json_lines,
@@ -249,3 +250,9 @@ def test_a_fault_of_every_episode_does_not_hide_that_a_column_is_left_out(tmp_pa
     convert(source, tmp_path / "out")
     assert "reward is missing from some episodes" in capsys.readouterr().err
     assert "reward is missing from some episodes" in str(inspect(source))
+
+
+def test_convert_says_when_it_replaces_the_timestamps(tmp_path, capsys):
+    episodes = [RawEpisode(0, [0, 1, 2, 3, 8, 9, 10])]
+    convert(write_raw(tmp_path / "in", episodes, cameras={TOP: RawCamera("struct")}), tmp_path / "out")
+    assert "timestamp does not follow from the row's place" in capsys.readouterr().err

@@ -173,3 +173,15 @@ def test_whole_numbers_in_the_metadata_may_be_spelled_another_way(tmp_path, spel
 def test_a_modality_file_that_cannot_be_read_is_a_fault_with_its_cause(tmp_path, text, cause):
     (fault,) = open_dataset(write_raw(tmp_path, files={"meta/modality.json": text})).faults
     assert "modality.json" in fault and cause in fault
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("", "stats.json is not valid JSON"),
+        ('{"action": null}', "has nothing for action"),
+        ('{"action": {"q01": [0], "q99": [1, 2]}}', "quantiles of action"),
+    ],
+)
+def test_broken_statistics_are_a_fault_and_stop_nothing(tmp_path, text, fault):
+    assert fault in " ".join(inspect(write_raw(tmp_path, files={"meta/stats.json": text})).faults)

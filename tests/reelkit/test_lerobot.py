@@ -119,6 +119,12 @@ def test_a_messy_dataset_reads_as_the_clean_one_and_its_fault_is_named(clean, tm
     assert inspect(convert(folder, tmp_path / "mended")).faults == []
 
 
+def without_camera_shapes(info):
+    for feature in info["features"].values():
+        if feature["dtype"] == "video":
+            feature["shape"] = []
+
+
 REFUSED = {
     "13 frames from": ("v3.0", lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.05}))),
     "doubled frame_index": ("v3.0", lambda f: edit_rows(f / DATA, lambda rows: rows.append(rows[3]))),
@@ -128,6 +134,9 @@ REFUSED = {
     "cannot be read as video": ("v2.1", lambda f: (f / V2_VIDEO).write_bytes(b"")),
     "Git LFS": ("v2.1", lambda f: (f / V2_VIDEO).write_text("version https://git-lfs.github.com/spec/v1\n")),
     "has 12 frames": ("v2.1", lambda f: (f / V2_VIDEO).write_bytes(encode(numbered(1, range(12)), 20, Encoding()))),
+    "not a JSON object": ("v2.1", lambda f: (f / "meta/tasks.jsonl").write_text('[{"task_index": 0, "task": "a"}]')),
+    "chunks_size 0": ("v2.1", lambda f: edit_json(f / "meta/info.json", lambda info: info.update(chunks_size=0))),
+    "height, width, channels": ("v3.0", lambda f: edit_json(f / "meta/info.json", without_camera_shapes)),
     "upgrade dreamreel": ("v2.1", lambda f: edit_json(f / "meta/dreamreel.json", lambda notes: notes.update(format=2))),
 }
 

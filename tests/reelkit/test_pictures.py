@@ -120,7 +120,15 @@ def test_rows_that_were_thinned_out_keep_their_speed(tmp_path):
 
 
 @pytest.mark.parametrize("version", ["v3.0", "v2.1"])
-@pytest.mark.parametrize("timestamps", [lambda t: 0 * t, lambda t: 100 + t / FPS, lambda t: t / 16])
+@pytest.mark.parametrize(
+    "timestamps",
+    [
+        lambda t: 0 * t,
+        lambda t: 100 + t / FPS,
+        lambda t: t / 16,
+        lambda t: (50 * t).astype(int).astype("datetime64[ms]"),
+    ],
+)
 def test_useless_timestamps_give_way_to_one_frame_for_each_row(tmp_path, version, timestamps):
     episodes = raw_episodes(columns=lambda _, length: {"timestamp": timestamps(np.arange(length, dtype=np.float32))})
     source = write_raw(tmp_path, episodes, version)

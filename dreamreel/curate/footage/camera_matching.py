@@ -221,7 +221,7 @@ def _question(footage: Footage, comparison: Comparison, guess: Mapping[str, str]
         for key in guess:
             levels = ", ".join(f"{view} by {comparison.grey_levels[key, view]:.0f}" for view in views)
             lines.append(f"the real {key} differs from {levels} grey levels")
-        lines.append("check that --real and --batch are those from which the clips were generated")
+        lines.append("give the --real REAL and --batch FILE from which the clips were generated, or check those")
     else:
         lines.append("with --real REAL --batch FILE, the cameras are matched by their images")
     options = ["--tiles", comparison.layout.tiles] if comparison.layout.tiles else []
