@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Collection
 from dataclasses import replace
 
+from dreamreel.curate.faults import bookkeeping_faults, each_kind_first
 from reelkit.lerobot.layout import EXTRAS, INFO, MODALITY, DatasetSpec
 from reelkit.lerobot.reader import Dataset
 from reelkit.progress import log
@@ -35,7 +36,7 @@ def copied_template(dataset: Dataset) -> DatasetSpec:
 
 def log_faults(source: Dataset) -> None:
     """Say what was wrong with a dataset that has been copied from, such as a camera without files."""
-    faults = list(dict.fromkeys(source.faults))
+    faults = each_kind_first([*source.faults, *bookkeeping_faults(source)])
     for fault in faults[:MAX_LISTED_FAULTS]:
         log.info(f"in {source.location}, {cell(fault)}")
     if len(faults) > MAX_LISTED_FAULTS:
