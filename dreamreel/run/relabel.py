@@ -80,8 +80,7 @@ def label_dataset(
     trust_names = not may_be_another_robot(footage, reference)
     matched = match_footage(footage, schema.cameras, reference, batch, cameras, tiles, trust_names)
     footage = matched.footage
-    instructions = InstructionColumns(reference) if reference else None
-    template = instructions.template if instructions else _own_template(footage, schema, steps_per_frame)
+    template, instructions = _template(footage, reference, schema, steps_per_frame)
     settings = LabelSettings(
         idm=source, idm_id=source.fingerprint(), schema=schema, template=template, steps_per_frame=steps_per_frame
     )
@@ -121,11 +120,19 @@ def label_dataset(
     return store.location
 
 
-def _own_template(footage: Footage, schema: Schema, steps_per_frame: float) -> DatasetSpec:
-    """Return the template of labels for which there is no real dataset."""
+def _template(
+    footage: Footage, real: Dataset | None, schema: Schema, steps_per_frame: float
+) -> tuple[DatasetSpec, InstructionColumns | None]:
+    """Return the template of the result, and what writes its instruction columns unless the old rows keep theirs."""
+    if real:
+        instructions = InstructionColumns(real)
+        return instructions.template, instructions
     assert footage.dataset
-    keeps_rows = steps_per_frame == 1 and all(clip.extras for clip in footage.clips)
-    return relabelled_template(footage.dataset.template, schema, keeps_rows)
+    if steps_per_frame == 1 and all(clip.extras for clip in footage.clips):
+        return relabelled_template(footage.dataset.template, schema), None
+    # Other columns and depth cannot be retimed or extended.
+    instructions = InstructionColumns(footage.dataset)
+    return relabelled_template(instructions.template, schema), instructions
 
 
 def _jobs(matched: Matched, real: Dataset | None, settings: LabelSettings) -> tuple[str, dict[int, Relabel]]:

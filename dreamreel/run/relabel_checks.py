@@ -14,6 +14,7 @@ from reelkit.errors import InputError
 from reelkit.lerobot.declarations import declarations_of, with_declarations
 from reelkit.lerobot.layout import DatasetSpec, Feature, camera_feature, dimension_names
 from reelkit.lerobot.reader import Dataset
+from reelkit.lerobot.vectors import candidates
 from reelkit.schema import Camera, Schema, of_kind
 from reelkit.video.encoding import Encoding
 
@@ -94,14 +95,14 @@ def anchor(episode: Episode, real: Dataset | None) -> tuple[float, ...] | None:
     return tuple(source.state[episode.origin.start_frame - episode.origin.real_frames].tolist())
 
 
-def relabelled_template(template: DatasetSpec, schema: Schema, keeps_rows: bool) -> DatasetSpec:
+def relabelled_template(template: DatasetSpec, schema: Schema) -> DatasetSpec:
     """Return the dataset's own template, with the rate, the cameras, the state and the action of the new labels.
 
-    Other columns and depth stay only if it `keeps_rows`, since they cannot be retimed or extended.
+    Other columns that hold parts of the old state or action are left out, since they would contradict the new ones.
     """
     fps = int(schema.fps) if schema.fps == int(schema.fps) else schema.fps
-    if not keeps_rows:
-        template = template.keeping(())
+    old_labels = {*candidates(template.features, "state"), *candidates(template.features, "action")}
+    template = template.keeping({*template.extras, *template.depth} - old_labels)
     features = _with_cameras(template, schema.cameras)
     modality = template.modality
     for key, vector in (template.state_key, schema.state), (template.action_key, schema.action):

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from dreamreel.locations import find_dataset
@@ -180,3 +181,21 @@ def test_recorded_episodes_of_another_robot_are_not_taken_for_the_real_ones_by_t
 def test_labels_are_not_written_into_the_folder_of_clips(real, idm, batch, clips):
     with pytest.raises(InputError, match="never changed"):
         label_dataset(idm, clips, clips / "b1", 1, real.location, batch)
+
+
+@pytest.mark.parametrize(("steps_per_frame", "kept"), [(1, ["next.reward"]), (2, [])])
+def test_new_labels_replace_every_part_of_the_old_and_keep_the_instruction_columns(
+    idm, tmp_path, steps_per_frame, kept
+):
+    columns = {"action.gripper": [0.5] * 9, "next.reward": [1.0] * 9, "annotation.human.task_description": [0] * 9}
+    extras = {key: pa.array(values) for key, values in columns.items()}
+    features = {
+        key: {"dtype": np.array(values).dtype.name, "shape": [1], "names": None} for key, values in columns.items()
+    }
+    like = replace(template(), features=template().features | features, tasks=("push",))
+    source = write(tmp_path / "source", [replace(episode(0, 9), extras=extras)], like=like)
+
+    labelled = find_dataset(label_dataset(idm, source, tmp_path / "out", steps_per_frame))
+    assert labelled.template.extras == [*kept, "annotation.human.task_description"]
+    numbers_of_tasks = labelled.episodes[0].extras["annotation.human.task_description"].to_pylist()
+    assert [labelled.template.tasks[number] for number in numbers_of_tasks] == ["push"] * (1 + 8 * steps_per_frame)
