@@ -1,8 +1,10 @@
 """What a new dataset takes over from an old one besides its episodes, and saying what it leaves out."""
 
+import shlex
 from collections.abc import Collection
 from dataclasses import replace
 
+from dreamreel.curate.faults import bookkeeping_faults, each_kind_first
 from reelkit.lerobot.layout import EXTRAS, INFO, MODALITY, DatasetSpec
 from reelkit.lerobot.reader import Dataset
 from reelkit.progress import log
@@ -34,11 +36,12 @@ def copied_template(dataset: Dataset) -> DatasetSpec:
 
 def log_faults(source: Dataset) -> None:
     """Say what was wrong with a dataset that has been copied from, such as a camera without files."""
-    faults = list(dict.fromkeys(source.faults))
+    faults = each_kind_first([*source.faults, *bookkeeping_faults(source)])
     for fault in faults[:MAX_LISTED_FAULTS]:
         log.info(f"in {source.location}, {cell(fault)}")
     if len(faults) > MAX_LISTED_FAULTS:
-        log.info(f"`dreamreel inspect` lists its {len(faults) - MAX_LISTED_FAULTS} other faults")
+        num_others = len(faults) - MAX_LISTED_FAULTS
+        log.info(f"to see its {num_others} other faults: dreamreel inspect {shlex.quote(source.location)} --json")
 
 
 def log_left_out(source: Dataset, written: DatasetSpec, renamed: Collection[str] = (), why: str = "") -> None:

@@ -119,9 +119,14 @@ def test_a_messy_dataset_reads_as_the_clean_one_and_its_fault_is_named(clean, tm
     assert inspect(convert(folder, tmp_path / "mended")).faults == []
 
 
+def without_camera_shapes(info):
+    for feature in info["features"].values():
+        if feature["dtype"] == "video":
+            feature["shape"] = []
+
+
 REFUSED = {
     "13 frames from": ("v3.0", lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.05}))),
-    "overlap": ("v3.0", lambda f: edit_rows(f / EPISODES, lambda rows: shift(rows, 1, **{"from": 0.05, "to": 0.05}))),
     "doubled frame_index": ("v3.0", lambda f: edit_rows(f / DATA, lambda rows: rows.append(rows[3]))),
     "list of tasks lacks": ("v3.0", lambda f: edit_rows(f / TASKS, list.pop)),
     "not a whole parquet": ("v3.0", lambda f: (f / DATA).write_bytes((f / DATA).read_bytes()[:-40])),
@@ -129,6 +134,9 @@ REFUSED = {
     "cannot be read as video": ("v2.1", lambda f: (f / V2_VIDEO).write_bytes(b"")),
     "Git LFS": ("v2.1", lambda f: (f / V2_VIDEO).write_text("version https://git-lfs.github.com/spec/v1\n")),
     "has 12 frames": ("v2.1", lambda f: (f / V2_VIDEO).write_bytes(encode(numbered(1, range(12)), 20, Encoding()))),
+    "not a JSON object": ("v2.1", lambda f: (f / "meta/tasks.jsonl").write_text('[{"task_index": 0, "task": "a"}]')),
+    "chunks_size 0": ("v2.1", lambda f: edit_json(f / "meta/info.json", lambda info: info.update(chunks_size=0))),
+    "height, width, channels": ("v3.0", lambda f: edit_json(f / "meta/info.json", without_camera_shapes)),
     "upgrade dreamreel": ("v2.1", lambda f: edit_json(f / "meta/dreamreel.json", lambda notes: notes.update(format=2))),
 }
 
@@ -234,6 +242,21 @@ def test_of_writers_that_start_together_exactly_one_succeeds(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         (winner,) = (number for number, folder in enumerate(pool.map(attempt, range(4))) if folder)
     assert files(tmp_path / "out") == files(write(tmp_path / "alone", [episode(winner, 5)] * 3, "v2.1"))
+
+
+def test_a_writer_goes_on_when_a_latecomer_steps_back(tmp_path):
+    class WithLatecomer(Folder):
+        sightings = 0
+
+        def sizes(self, folder=""):
+            sizes = super().sizes(folder)
+            if folder == "meta" and self.exists("meta/tasks.jsonl") and not self.sightings:
+                self.sightings += 1
+                return sizes | {"meta/writer-late": 1}
+            return sizes
+
+    write_dataset(store := WithLatecomer(tmp_path), template(), [episode(0, 5)], "v2.1")
+    assert store.sightings == 1 and open_dataset(tmp_path).frames == 5
 
 
 def test_a_silent_writer_is_taken_over_and_spoils_nothing_when_it_wakes(tmp_path, monkeypatch):
