@@ -20,6 +20,7 @@ from reelkit.lerobot.reader import open_dataset
 from reelkit.robomimic.hdf5 import read_rows
 from tests.conftest import ROOT
 from tests.factories import AWKWARD, files, numbers
+from tests.support.advice import follows
 from tests.support.robomimic_files import HELDOUT_ACTION, HELDOUT_STATE, demo, env_args, write_robomimic
 
 JOINTS = "--state", "robot0_joint_pos"
@@ -231,6 +232,7 @@ def test_every_file_that_cannot_be_read_is_named_with_its_cause(tmp_path):
     assert [cause for cause in causes if cause not in str(raised.value)] == []
 
 
+@follows("dreamreel.curate.convert_options.ConvertOptions")
 def test_all_bad_demos_are_listed_and_the_advice_or_a_drop_file_converts_the_rest(tmp_path, cli):
     recorded = demos(*range(10))
     recorded[1][WRIST] = recorded[1][WRIST][:-1]
@@ -316,3 +318,11 @@ def test_rows_are_read_as_h5py_reads_them_whatever_the_chunks(data, filters):
         array[:written] = values[:written]
         file.flush()
         assert np.array_equal(read_rows(array, wanted), array[()][wanted])
+
+
+@pytest.mark.parametrize(
+    "stored", [{"obs/lang_fixed/language_raw": np.array([b"pour it"] * 4)}, {"language": np.bytes_(b"pour it")}]
+)
+def test_an_instruction_may_be_an_array_of_text(tmp_path, stored):
+    source = write_robomimic(tmp_path / "demo.hdf5", [without(demo(0, 4), "ep_meta") | stored])
+    assert open_dataset(convert(source, tmp_path / "out", state="robot0_joint_pos")).episodes[0].task == "pour it"
