@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Check = Callable[[], object]  # runs on a working machine, and raises InputError if that machine lacks something
 Losses = dict[str, list[float]]  # for each stage of training, the loss of each step
+SAMPLES_PICTURE = "samples.png"
+SAMPLES_SCORES = "samples.json"
 PILOT_ADVICE = "pilot=RUN measures it"
 
 
@@ -55,7 +57,12 @@ class Family(ABC):
     tunes_cards = False  # whether `finetune` takes a card of this family as its base
     default_lr = 1e-4  # the peak learning rate of `finetune`
     # The keys that `tune` writes beside the card.
-    tuned_keys: tuple[str, ...] = (f"adapter/{ADAPTER_WEIGHTS}", f"adapter/{ADAPTER_CONFIG}")
+    tuned_keys: tuple[str, ...] = (
+        f"adapter/{ADAPTER_WEIGHTS}",
+        f"adapter/{ADAPTER_CONFIG}",
+        SAMPLES_PICTURE,
+        SAMPLES_SCORES,
+    )
 
     # Checking
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from gen.checkpoint import WeightPatch
 from gen.cosmos.family import predict_family
 from gen.cosmos.model import embed_and_place
 from gen.cosmos.pipeline import load_pipeline, precision
-from gen.diffusion.latent_model import to_pixels
+from gen.diffusion.latent_model import reconstruct_frames, to_pixels
 from gen.diffusion.loss import PROMPT_DROPOUT, FlowMatchingLoss
 from gen.diffusion.transformer import Network
 from gen.diffusion.vae import WanVae
@@ -102,7 +103,16 @@ def train_lora(
     """
     pipeline, patches = load_pipeline(card, precision(card, device))
     settings = LoraSettings(steps=steps, batch=batch, lora_rank=lora_rank, lr=lr, seed=seed)
-    return tune_pipeline(card, pipeline, episodes, out, settings, device, patches)
+    losses = tune_pipeline(card, pipeline, episodes, out, settings, device, patches)
+    if rank() == 0:
+        from gen.samples import write_samples
+
+        # Cosmos may generate only behind its guardrail, which tuning does not load. A pilot shows its rollouts.
+        reconstruct = partial(reconstruct_frames, WanVae(pipeline.vae), device=device)
+        first_held_out = _first_held_out(episodes)
+        held_out = episodes[first_held_out:] if first_held_out else ()
+        write_samples(card, episodes, held_out, reconstruct, None, out)
+    return losses
 
 
 def tune_pipeline(
@@ -170,10 +180,14 @@ def tune_pipeline(
     return {"lora": losses, "held out": [before, after]}
 
 
+def _first_held_out(episodes: Sequence[Episode]) -> int:
+    return len(episodes) - max(1, len(episodes) // EPISODES_PER_HELD_OUT)
+
+
 def _split_clips(episodes: Sequence[Episode], stride: int) -> tuple[list[_Clip], list[_Clip]]:
     """Return the clips for training and the held-out ones, `stride` frames apart. A single episode serves as both."""
     clips = [_Clip(index, start) for index, episode in enumerate(episodes) for start in range(0, len(episode), stride)]
-    first_held_out = len(episodes) - max(1, len(episodes) // EPISODES_PER_HELD_OUT)
+    first_held_out = _first_held_out(episodes)
     training = [clip for clip in clips if clip.episode < first_held_out]
     held_out = [clip for clip in clips if clip.episode >= first_held_out]
     return training or clips, held_out

@@ -213,3 +213,5 @@ def test_a_lora_of_the_release_f1aaa2e_goes_on_past_its_end_and_then_again(tmp_p
     assert second != first == model_id("half-lora/earlier/1")
     curves = read_curves(Folder("half-lora"), "lora")
     assert list(curves["loss"]) == list(range(1, 10)) and list(curves["held_out/loss"]) == [7, 9]
+    samples = json.loads(Path("half-lora/samples.json").read_text())
+    assert samples["held_out"] and set(samples["psnr"]) == {"autoencoder", "first_frame_held"}

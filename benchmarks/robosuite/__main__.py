@@ -8,28 +8,26 @@ from benchmarks import CACHE
 from benchmarks.replays import rate
 from benchmarks.robosuite import dataset, generated, miniature, reference_rows
 from dreamreel.locations import find_card
-from gen.chain import reconstructed_chunks
 from gen.load import load_autoencoder
+from gen.samples import contact_sheet, reconstruct_video
 from reelkit.text import text_table
 from reelkit.video.images import encode_image
 
 SHOWN_EPISODES = 6
-SHOWN_FRAMES = np.arange(0, 97, 16)
 
 
-def contact_sheet(part):
-    """Return one picture. Each scene has three rows: real, through the autoencoder, and generated."""
+def samples(part):
+    """Yield the tiled frames of some scenes: real, through the autoencoder, and generated."""
     card = find_card(miniature())
-    autoencode = load_autoencoder(card, "cpu")
+    reconstruct = load_autoencoder(card, "cpu")
     scenes = list(zip(dataset(part).episodes, generated(part), strict=True))
-    rows = []
     for episode, views in scenes[:: len(scenes) // SHOWN_EPISODES][:SHOWN_EPISODES]:
         real = card.tiling.join(episode.views())
-        first, *later = reconstructed_chunks(autoencode, real.__getitem__, range(len(real)), card.frames)
-        reconstructed = np.concatenate([first, *(chunk[1:] for chunk in later)])
-        for frames in real, reconstructed, card.tiling.join(views):
-            rows.append(np.hstack(frames[np.minimum(SHOWN_FRAMES, len(frames) - 1)]))
-    return np.vstack(rows)
+        yield {
+            "real": real,
+            "autoencoder": reconstruct_video(card, reconstruct, real),
+            "rollout": card.tiling.join(views),
+        }
 
 
 def main():
@@ -46,7 +44,7 @@ def main():
     print(text_table(("replay", "all", *names), rows), flush=True)
 
     sheet = CACHE / "robosuite" / f"{part}.png"
-    sheet.write_bytes(encode_image(contact_sheet(part)))
+    sheet.write_bytes(encode_image(contact_sheet(list(samples(part)))))
     print(f"\ndataset={dataset('training').location}\nmodel={miniature()}\npictures: {sheet}")
 
 

@@ -7,8 +7,8 @@ from benchmarks.robosuite.recordings import dataset, recordings_key
 from dreamreel.config import FinetuneConfig
 from dreamreel.locations import find_card
 from dreamreel.training import finetune
-from gen.chain import next_chunk
 from gen.load import load_model
+from gen.samples import generate_video
 from gen.sources import fingerprint
 from reelkit.hashing import digest, seed_from
 from reelkit.progress import track
@@ -32,6 +32,7 @@ GENERATING_CODE = (
     "gen/diffusion/solvers.py",
     "gen/diffusion/tile_autoencoder.py",
     "gen/diffusion/transformer.py",
+    "gen/samples.py",
 )
 
 
@@ -56,20 +57,12 @@ def generated(part):
 
     def generate(path):
         model = load_model(card, "exact", card.prompts, "cpu")
-        numbered = enumerate(track(real.episodes, "generating"))
-        np.save(path, np.stack([_chain(model, episode, seed_from(part, number)) for number, episode in numbered]))
+        videos = []
+        for number, episode in enumerate(track(real.episodes, "generating")):
+            start = card.tiling.join(episode.views([0]))
+            videos.append(generate_video(model, start, episode.task, CHUNKS, seed_from(part, number)))
+        np.save(path, np.stack(videos))
 
     key = digest(recordings_key(part), fingerprint(card), code_hash(*GENERATING_CODE))
     videos = np.load(cached(f"{part}-generated.npy", key, generate))
     return [card.tiling.split(frames, real.schema.cameras) for frames in videos]
-
-
-def _chain(model, episode, seed):
-    """Return the tiled frames of one rollout."""
-    tail = model.card.tiling.join(episode.views([0]))
-    frames = [tail]
-    for position in range(CHUNKS):
-        chunk = next_chunk(model, tail, episode.task, seed_from(seed, position), context=1, guardrail=None)
-        frames.append(chunk.frames)
-        tail = chunk.tail
-    return np.concatenate(frames)

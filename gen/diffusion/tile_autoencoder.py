@@ -15,11 +15,6 @@ CODE_SIZE = 72  # numbers for a frame, over all its views
 MIN_VIEW_CODE_SIZE = 16
 BATCH_NORM_MOMENTUM = 0.02
 
-CODE_NOISE = 0.06  # a std, added in training so that the decoder tolerates the transformer's errors
-SMOOTH_L1_BETA = 0.1  # in pixel values, which run from -1 to 1
-REENCODING_WEIGHT = 0.02  # in the loss, beside a weight of 1 for the pixels
-REENCODING_RATIO = 0.25  # share of a batch that is encoded a second time
-
 
 class _Residual(nn.Sequential):
     def __init__(self, channels: int) -> None:
@@ -94,20 +89,6 @@ class TileAutoencoder(nn.Module):
         num_frames = 1 + FRAMES_PER_CODE * (len(codes) - 1)
         interpolated = functional.interpolate(codes.T[None], size=num_frames, mode="linear", align_corners=True)
         return self.decode_frames(interpolated[0].T)
-
-    def loss(self, pixels: Tensor) -> Tensor:
-        """Return the training loss on pixels [N, H, W, 3] from -1 to 1."""
-        raw_codes = self.encode_raw(pixels)
-        codes: Tensor = self.standardise(raw_codes)
-        decoded = self.decode_frames(codes + CODE_NOISE * torch.randn_like(codes)).float()
-
-        # A chain encodes its own decoded frames again, and must find in them the codes that they came from.
-        count = int(len(pixels) * REENCODING_RATIO)
-        targets = raw_codes.detach()
-        reencoding_error = (self.encode_raw(decoded[:count].detach()) - targets[:count]) / targets.std(dim=0)
-
-        pixel_loss = functional.smooth_l1_loss(decoded, pixels, beta=SMOOTH_L1_BETA)
-        return pixel_loss + REENCODING_WEIGHT * reencoding_error.square().mean()
 
 
 def pack_codes(codes: Tensor) -> Tensor:

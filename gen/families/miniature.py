@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gen.card import Card
-from gen.family import PILOT_ADVICE, Family, Losses, TuningSettings
+from gen.card import Card, read_card
+from gen.family import PILOT_ADVICE, SAMPLES_PICTURE, SAMPLES_SCORES, Family, Losses, TuningSettings
 from gen.files import Files
 from gen.world_model import Reconstruct, WorldModel
 from reelkit.episode import Episode
@@ -26,7 +26,7 @@ class MiniatureFamily(Family):
     side_multiple = 16
     trains_from_scratch = True
     default_lr = 3e-3
-    tuned_keys = (MINIATURE_WEIGHTS,)
+    tuned_keys = (MINIATURE_WEIGHTS, SAMPLES_PICTURE, SAMPLES_SCORES)
 
     def check_sampler(self, sampler: str) -> None:
         if sampler == "stock":
@@ -63,9 +63,17 @@ class MiniatureFamily(Family):
         settings: TuningSettings,
         device: "torch.device",
     ) -> Losses:
-        from gen.miniature import train_miniature
+        from gen.miniature import load_miniature, split_held_out, train_miniature
+        from gen.samples import write_samples
+        from reelkit.training.distributed import rank
 
-        return train_miniature(episodes, schema, out, settings=settings, device=device)
+        losses = train_miniature(episodes, schema, out, settings=settings, device=device)
+        if rank() == 0:
+            card = read_card(out.location)
+            model = load_miniature(card, "exact", device)  # as it is stored, in half precision
+            training, held_out = split_held_out(episodes) if settings.holds_out else (episodes, ())
+            write_samples(card, training, held_out, model.reconstruct, model, out)
+        return losses
 
 
 FAMILY = MiniatureFamily()

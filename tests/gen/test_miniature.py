@@ -1,6 +1,8 @@
 """`dreamreel finetune` really teaches a miniature its dataset."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,6 +68,11 @@ def test_a_tuned_miniature_continues_one_start_frame_as_each_task_did(tmp_path, 
 
     explained = read_curves(Folder(config.out), "codec")["held_out/explained_variance"]
     assert list(explained) == [5, 50, 100] and explained[5] < 0.5 < explained[100]
+
+    poor, good = (json.loads(Path(config.out, folder, "samples.json").read_text()) for folder in ("earlier/1", ""))
+    assert good["held_out"] and good["episodes"] == 1
+    assert good["psnr"]["autoencoder"] > poor["psnr"]["autoencoder"] + 3
+    assert good["psnr"]["rollout"] > good["psnr"]["first_frame_held"]
 
 
 def test_an_autoencoder_of_few_steps_tells_frames_apart(tmp_path):
