@@ -1,7 +1,6 @@
 """Training augmentations: moved cameras, another light, and the softness and noise of generated video."""
 
 import torch
-from einops import rearrange
 from torch import Tensor
 from torch.nn import functional
 
@@ -27,10 +26,10 @@ def augment_pairs(pairs: Tensor) -> Tensor:
     """
     num_images = pairs.shape[0] * pairs.shape[1]
     strength = torch.rand(len(pairs) // 2, device=pairs.device).repeat_interleave(pairs.shape[1])
-    images = rearrange(pairs, "n view h w c -> (n view) c h w")
+    images = flow.channels_first(pairs)
     images = _move(images, _random_moves(strength).repeat(2, 1, 1))
     gain, tint = _random_light(num_images // 2, pairs.device).repeat(1, 2, 1)[..., None, None]
-    changed = rearrange(tint.addcmul(images, gain), "(n view) c h w -> n view h w c", n=len(pairs)).contiguous()
+    changed: Tensor = tint.addcmul(images, gain).movedim(1, -1).contiguous().view_as(pairs)
     changed[::DEGRADED_ONE_IN] = _degrade(changed[::DEGRADED_ONE_IN])
     return changed
 
@@ -40,10 +39,10 @@ def augment_flow(grids: Tensor, speed: Tensor) -> Tensor:
 
     Its motion is multiplied by its `speed`, [B], which may be negative.
     """
-    clips, frames, views = grids.shape[:3]
+    clips, frames, views, channels, side, _ = grids.shape
     strength = grids.new_full((clips * views,), FLOW_MOVE_STRENGTH)
-    images = _move(rearrange(grids, "b t view c h w -> (b view) (t c) h w"), _random_moves(strength))
-    grids = rearrange(images, "(b view) (t c) h w -> b t view c h w", b=clips, t=frames)
+    stacked = grids.transpose(1, 2).reshape(clips * views, frames * channels, side, side)  # a clip moves as one image
+    grids = _move(stacked, _random_moves(strength)).view(clips, views, frames, channels, side, side).transpose(1, 2)
 
     speed = speed.view(clips, 1, 1, 1, 1, 1)
     grids[:, :, :, flow.MOTION] *= speed.abs().sqrt()
@@ -79,7 +78,7 @@ def _degrade(pixels: Tensor) -> Tensor:
     """Return [N, views, H, W, 3] with a random blur and noise in each view."""
     # Squared, so that most frames change little.
     blur_share, noise_share = torch.rand(2, *pixels.shape[:2], 1, 1, 1, device=pixels.device).square()
-    images = rearrange(pixels, "n view h w c -> (n view) c h w")
+    images = flow.channels_first(pixels)
     blurred = functional.interpolate(functional.avg_pool2d(images, 2), images.shape[2:], mode="bilinear")
-    pixels = pixels.lerp(rearrange(blurred, "(n view) c h w -> n view h w c", n=len(pixels)), blur_share)
+    pixels = pixels.lerp(blurred.movedim(1, -1).reshape_as(pixels), blur_share)
     return pixels.addcmul_(torch.randn(pixels.shape[1:], device=pixels.device), MAX_NOISE_STD * noise_share)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.optimize import nnls
 
 from idm.fused import Estimate, FusedIdm, Observation, as_array
 from idm.fusion import ErrorModel, fuse, summed
@@ -27,10 +26,14 @@ READING_SHARES = np.linspace(0, 1, 6)
 ROUNDS = 2  # the motion network's outputs depend on the fused state, and so on the calibration
 STEP_ERROR_WEIGHT = 0.5  # of the log error of the fused steps, beside that of the fused values; it keeps jitter out
 PRIOR_VIDEOS = 4  # with this many videos, what one dimension shows counts as much as what is assumed of it
+# A frame encoder that has seen few scenes is right in some new ones and far off in others. Fewer videos than this
+# cannot show that, and delta actions then come from motion alone.
+MIN_VIDEOS_TO_FUSE_ACTIONS = 8
 GAIN_SECONDS = 1.0  # delta actions are compared as sums over this time, in which a tremor cancels
 MAX_GAIN = 1.25  # a factor; a dimension that has shrunk further is mostly error, which a gain would enlarge
 # Of the weights of the error cues. A cue that held-out video never needs must still count in a rollout that goes wrong.
 EQUAL_CUE_SHARE = 0.3
+LEAST_SQUARES_UPDATES = 1000
 EPSILON = 1e-9  # prevents a division by zero, and the logarithm of zero
 
 
@@ -86,6 +89,9 @@ def _set_state_error_model(idm: FusedIdm, videos: Sequence[_Video]) -> None:
 
 def _set_delta_error_model(idm: FusedIdm, videos: Sequence[_Video]) -> None:
     dims = idm.delta_dims
+    if len(videos) < MIN_VIDEOS_TO_FUSE_ACTIONS:
+        idm.error_model[ErrorModel._fields.index("drift"), dims] = 0
+        return
     readings = [video.observation.read_paths for video in videos]
     _set_error_model(idm, dims, videos, readings, [summed(video.true[:, dims]) for video in videos])
 
@@ -135,12 +141,22 @@ def _set_cue_weights(idm: FusedIdm, videos: Sequence[_Video]) -> None:
     is_used = cue_means > 0
     relative_cues = cues[:, is_used] / cue_means[is_used]
 
-    fitted = nnls(relative_cues, errors)[0] + EPSILON
+    fitted = _non_negative_least_squares(relative_cues, errors) + EPSILON
     fitted_share = (1 - EQUAL_CUE_SHARE) * _own_share(len(videos))
     shares = fitted_share * fitted / fitted.sum() + (1 - fitted_share) / len(fitted)
     weights = np.zeros_like(cue_means)
     weights[is_used] = errors.mean() * shares / cue_means[is_used]
     idm.cue_weights = idm.cue_weights.new_tensor(weights)
+
+
+def _non_negative_least_squares(inputs: Floats, outputs: Floats) -> Floats:
+    """Return weights [inputs], by Lee and Seung's multiplicative updates. No input or output may be negative."""
+    gram = inputs.T @ inputs
+    moments = inputs.T @ outputs
+    weights = np.ones(len(gram))
+    for _ in range(LEAST_SQUARES_UPDATES):
+        weights *= moments / (gram @ weights + EPSILON)
+    return weights
 
 
 def _cheapest(costs: Floats, num_videos: int) -> list[int]:

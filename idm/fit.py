@@ -1,6 +1,6 @@
 """Fitting an IDM to episodes: its statistics, its two networks, and then its calibration.
 
-This module and those that it imports need no library for datasets or video files.
+This module and those that it imports need only torch, NumPy and safetensors, so the GPU checks run anywhere.
 """
 
 import math

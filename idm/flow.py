@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator
 
 import torch
-from einops import rearrange
 from torch import Tensor
 from torch.nn import functional
 
@@ -32,6 +31,11 @@ def grid_side(image_side: int) -> int:
     return min(image_side, MAX_SIDE) // CELL
 
 
+def channels_first(pixels: Tensor) -> Tensor:
+    """Return frames [N, views, H, W, 3] as images [N * views, 3, H, W]."""
+    return pixels.flatten(0, 1).movedim(-1, 1)
+
+
 def video_flow(batches: Iterable[Tensor], fps: float) -> Iterator[Tensor]:
     """Yield one of the `flow_grids` for each frame of a video that comes in consecutive batches.
 
@@ -55,7 +59,7 @@ def flow_grids(pixels: Tensor, fps: float) -> Tensor:
     Speeds are in units of time and of the image's width, so they mean the same at any frame rate and size.
     """
     views = pixels.shape[1]
-    images = rearrange(pixels, "t view h w c -> (t view) c h w").contiguous() / 2 + 0.5
+    images = channels_first(pixels).contiguous() / 2 + 0.5
     if images.shape[-1] > MAX_SIDE:
         images = functional.interpolate(images, MAX_SIDE, mode="bilinear", antialias=True)
     side = images.shape[-1]
@@ -71,7 +75,7 @@ def flow_grids(pixels: Tensor, fps: float) -> Tensor:
     motion = torch.cat([flow / side / MAX_SPEED, _window_mean(change).sqrt() / MAX_COLOUR_SPEED], dim=1) * fps
     colour = functional.avg_pool2d(images[:-views], CELL) * 2 - 1
     grids = torch.cat([motion.abs().sqrt().copysign(motion), texture, colour], dim=1)
-    return (grids.clamp(-1, 1) * BYTE_SCALE).round().to(torch.int8).unflatten(0, (-1, views))
+    return (grids.clamp(-1, 1) * BYTE_SCALE).round().to(torch.int8).reshape(-1, views, *grids.shape[1:])
 
 
 def mean_velocities(weights: Tensor, grids: Tensor) -> Tensor:
@@ -82,7 +86,7 @@ def mean_velocities(weights: Tensor, grids: Tensor) -> Tensor:
     """
     roots = grids[:, FLOW]
     cells = torch.cat([roots * roots.abs(), grids[:, TEXTURE]], dim=1)
-    x, y, xx, xy, yy = (weights @ rearrange(cells, "n c h w -> n (h w) c")).unbind(dim=-1)
+    x, y, xx, xy, yy = (weights @ cells.flatten(2).mT).unbind(dim=-1)
     xx, yy = xx + MIN_TEXTURE, yy + MIN_TEXTURE
     return torch.stack([yy * x - xy * y, xx * y - xy * x], dim=-1) / (xx * yy - xy * xy)[..., None]
 
@@ -125,7 +129,7 @@ def _warp(images: Tensor, shift: Tensor) -> Tensor:
     side = images.shape[-1]
     identity = torch.eye(2, 3, device=images.device)[None]
     grid = functional.affine_grid(identity, [1, 1, side, side], align_corners=False)
-    moved = grid + rearrange(shift, "n xy h w -> n h w xy") * (2 / side)
+    moved = grid + shift.movedim(1, -1) * (2 / side)
     return functional.grid_sample(images, moved, padding_mode="border", align_corners=False)
 
 

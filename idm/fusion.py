@@ -8,7 +8,6 @@ under that model, as a Kalman smoother would. Each dimension is treated alone.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solveh_banded
 
 from reelkit.episode import Floats
 
@@ -85,8 +84,22 @@ def _multiply(precision: Floats, vectors: Floats) -> Floats:
 
 
 def _solve(precision: Floats, vectors: Floats) -> Floats:
-    """Do the reverse of `_multiply`. The dimensions are laid end to end, which makes them one tridiagonal system."""
-    frames, dims, columns = vectors.shape
-    bands = precision.swapaxes(1, 2).reshape(2, -1)
-    solution = solveh_banded(bands, vectors.swapaxes(0, 1).reshape(-1, columns), lower=True, check_finite=False)
-    return np.asarray(solution.reshape(dims, frames, columns).swapaxes(0, 1))
+    """Do the reverse of `_multiply`, by cyclic reduction: without the even rows, the odd ones are tridiagonal again."""
+    frames = len(vectors)
+    if frames == 1:
+        return np.asarray(vectors / precision[0, ..., None])
+    if frames % 2 == 0:  # so that each odd row has an even one on both sides
+        precision = np.concatenate([precision, np.zeros_like(precision[:, :1])], axis=1)
+        precision[0, -1] = 1
+        vectors = np.concatenate([vectors, np.zeros_like(vectors[:1])])
+    diagonal, below = precision
+    before, after = below[:-1:2], below[1::2]  # what joins each odd row to its two neighbours
+    before_share, after_share = before / diagonal[:-1:2], after / diagonal[2::2]
+
+    odd_precision = np.stack([diagonal[1::2] - before * before_share - after * after_share, -after_share * below[2::2]])
+    odd_vectors = vectors[1::2] - before_share[..., None] * vectors[:-1:2] - after_share[..., None] * vectors[2::2]
+    solution = vectors / diagonal[..., None]
+    solution[1::2] = _solve(odd_precision, odd_vectors)
+    solution[:-1:2] -= before_share[..., None] * solution[1::2]
+    solution[2::2] -= after_share[..., None] * solution[1::2]
+    return np.asarray(solution[:frames])

@@ -91,7 +91,7 @@ def in_robosuite(part):
 
 
 def g1(part):
-    """Real footage. The test holds out every episode in turn. Tuning has only the first of those folds."""
+    """Real footage. Every episode is held out in turn, so there are no tuning episodes: `tuning` is the first fold."""
     dataset = open_dataset(G1)
 
     def fold(number):

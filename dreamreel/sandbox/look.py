@@ -46,7 +46,7 @@ class VariedLook:
         """Return a surface's colour, [N, 3], at points [N, 3] that are given in metres in its own frame."""
         angles = (points @ self.waves[surface].T + self.phases[surface]).astype(np.float32)
         first, second, third = np.sin(angles).T
-        return self.colours[surface].take((first * second * third > 0).astype(int), axis=0)
+        return np.asarray(self.colours[surface].take((first * second * third > 0).astype(int), axis=0))
 
 
 def _unit(vectors: Floats) -> Floats:

@@ -18,12 +18,13 @@ from reelkit.video.images import encode_image
 def config(real, tmp_path, monkeypatch):
     """Training with one start image: a white scene, with a state that lies beyond those of the episodes."""
     monkeypatch.setattr("dreamreel.training.reconstruct_through", lambda *_: None)  # for speed
+    monkeypatch.setattr("idm.fit.FRAME_STEPS_SHARE", 100)  # only the frame encoder learns from images
     dataset = find_dataset(real)
     (tmp_path / "white.png").write_bytes(encode_image(np.full((64, 192, 3), 255, np.uint8)))
     item = {"input_video": "white.png", "prompt": "open the drawer", "start_state": dataset.state.max(axis=0).tolist()}
     (tmp_path / "batch.json").write_text(json.dumps([item, {"heldout_ep_idx": 0, "init_frame": 0}]))
     locations = {"out": str(tmp_path / "idm"), "start_images": str(tmp_path / "batch.json")}
-    return IdmConfig(dataset=real, episodes="0-1", model="sandbox", steps=60, batch=4, size=32, **locations)
+    return IdmConfig(dataset=real, episodes="0-1", model="sandbox", steps=2, batch=4, size=32, **locations)
 
 
 def test_a_start_image_is_read_as_its_state_and_belongs_to_the_training(config):

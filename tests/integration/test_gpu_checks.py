@@ -65,7 +65,7 @@ def test_every_part_passes_with_only_torch_diffusers_transformers_and_peft(tmp_p
 
     figures = {name: part["figures"] for name, part in report["parts"].items()}
     assert list(figures) == ["idm", "parity_predict2", "parity_predict2.5", "decoder", "compile", "lora", "sampler"]
-    assert len(figures["idm"]["small"]["losses"]["frames"]) == len(figures["idm"]["dinov2"]["losses"]["frames"]) == 6
+    assert len(figures["idm"]["small"]["losses"]["motion"]) == len(figures["idm"]["dinov2"]["losses"]["motion"]) == 6
     for name in "parity_predict2", "parity_predict2.5":
         assert 1e-3 < figures[name]["network"]["our_error"] < 0.05, "bf16 keeps two or three digits"
     assert figures["compile"]["eager_blocks"] == 0
