@@ -10,10 +10,10 @@ export RAY_USAGE_STATS_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
 export PATH := $(BIN):$(PATH)
 
-.PHONY: help install demo test lint integration conformance robosuite bench gpu weights
+.PHONY: help install demo test lint integration conformance robosuite bench gpu weights idm-weights
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or newer is needed: make PYTHON=...")'
@@ -61,16 +61,23 @@ conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads
 	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
 
 bench: $(INSTALLED) $(TOOLS)/lerobot/installed $(ROBOSUITE) ## every benchmark in docs/performance.md
-	for name in sampler real_size fast idm idm_scale rollouts endings drift audit policy_gain datasets hdf5 page commands scale; do \
+	for name in sampler real_size fast idm idm_shipped idm_scale rollouts endings drift audit policy_gain datasets hdf5 page commands scale; do \
 	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 gpu: ## the checks in docs/gpu.md; this one installs nothing
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu
 
 WORK := models/sandbox
-weights: $(INSTALLED) ## train the shipped weights again; about two CPU hours
-	test -f $(WORK)/episodes/meta/info.json || $(BIN)/dreamreel sandbox record $(WORK)/episodes --episodes 1600 --seed 0
+SHIPPED := dreamreel/sandbox/weights
+
+$(WORK)/episodes/meta/info.json: | $(INSTALLED)
+	$(BIN)/dreamreel sandbox record $(WORK)/episodes --episodes 1600 --seed 0
+
+weights: $(INSTALLED) $(WORK)/episodes/meta/info.json ## train the shipped miniature and IDM again; about two CPU hours
 	$(BIN)/dreamreel finetune dataset=$(WORK)/episodes out=$(WORK)/model codec_steps=8000 steps=5000
-	$(BIN)/dreamreel idm train dataset=$(WORK)/episodes model=$(WORK)/model out=$(WORK)/idm steps=6000
-	cp $(WORK)/model/model.yaml $(WORK)/model/model.safetensors dreamreel/sandbox/weights/model/
-	cp $(WORK)/idm/idm.json $(WORK)/idm/idm.safetensors dreamreel/sandbox/weights/idm/
+	cp $(WORK)/model/model.yaml $(WORK)/model/model.safetensors $(SHIPPED)/model/
+	$(MAKE) idm-weights
+
+idm-weights: $(INSTALLED) $(WORK)/episodes/meta/info.json ## train only the shipped IDM again, for the shipped miniature
+	$(BIN)/dreamreel idm train dataset=$(WORK)/episodes model=sandbox out=$(WORK)/idm steps=10000
+	cp $(WORK)/idm/idm.json $(WORK)/idm/idm.safetensors $(SHIPPED)/idm/

@@ -1,4 +1,4 @@
-"""The shipped IDM on layouts that it never saw, beside a two-frame baseline; and a new IDM on real footage."""
+"""The shipped IDM on layouts that it never saw, beside a two-frame baseline."""
 
 import time
 from functools import partial
@@ -6,11 +6,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks import CACHE, two_frames
+from benchmarks import two_frames
 from benchmarks.replays import layouts, rate, replayed
-from dreamreel.config import IdmConfig
 from dreamreel.locations import find_card, find_idm
-from dreamreel.training import train_idm
 from gen.load import load_model
 from idm.model import Idm
 from reelkit.episode import in_parts
@@ -19,8 +17,6 @@ from reelkit.progress import track
 from reelkit.storage.locations import open_store
 from reelkit.text import text_table
 
-MIN_MOVEMENT = 0.05  # radians, or of a hand's travel; a dimension moves if holding the start state is off by more
-REAL_FOOTAGE_STEPS = 1500
 TIMED_EPISODES = 8
 JOINTS = slice(0, 7)  # of the sandbox's state
 TRANSLATIONS = slice(0, 3)  # of its action
@@ -47,13 +43,14 @@ def accuracy_rows(name, labels, episodes):
     ]
 
 
+@torch.no_grad()
 def encode_sliding_windows(idm, episode, decode_once):
     """Run our frame encoder as a two-frame IDM would be run: on a pair of frames that starts at every frame."""
     whole = episode.views() if decode_once else None
     for frame in range(len(episode)):
         pair = [frame, min(frame + two_frames.GAP_FRAMES, len(episode) - 1)]
         views = {camera: frames[pair] for camera, frames in whole.items()} if decode_once else episode.views(pair)
-        idm.encode_frames([views])
+        idm.frame_encoder(idm.pixels(idm.images(views)))
 
 
 def frames_per_cpu_second(label, episodes):
@@ -77,21 +74,8 @@ def speed_rows(idm, episodes):
     ]
 
 
-def real_footage_rows(dataset):
-    """Train an IDM on this dataset, and return table rows of its held-out error."""
-    scores = train_idm(IdmConfig(dataset=dataset, out=str(CACHE / "real-idm"), steps=REAL_FOOTAGE_STEPS))
-    rows = []
-    for vector in "state", "action":
-        moving = [each for each in scores.continuous if each.vector == vector and each.mae_of_holding > MIN_MOVEMENT]
-        mae = np.mean([each.mae for each in moving])
-        mae_of_holding = np.mean([each.mae_of_holding for each in moving])
-        title = f"real footage, {vector} MAE on {len(moving)} moving dimensions"
-        rows.append((title, f"{mae:.3f}, {mae / mae_of_holding:.2f} of holding"))
-    return rows
-
-
 def main():
-    options, real = layouts(__doc__, lambda parser: parser.add_argument("--real", help="a dataset of real footage"))
+    options, real = layouts(__doc__)
     episodes = real.episodes[: options.layouts]
     idm = Idm.load(open_store(find_idm("sandbox").location), torch.device("cpu"))
     model = load_model(find_card("sandbox"), "exact", [], "cpu")
@@ -116,7 +100,6 @@ def main():
     rows += accuracy_rows("real video", real_labels, episodes)
     rows += accuracy_rows("through the autoencoder", reconstructed_labels, episodes)
     rows += speed_rows(idm, episodes[:TIMED_EPISODES])
-    rows += real_footage_rows(options.real) if options.real else [("real footage", "not run: give --real DATASET")]
     print(text_table(("", ""), rows))
 
 

@@ -18,7 +18,7 @@ from reelkit.video.images import encode_image
 def config(real, tmp_path, monkeypatch):
     """Training with one start image: a white scene, with a state that lies beyond those of the episodes."""
     monkeypatch.setattr("dreamreel.training.reconstruct_through", lambda *_: None)  # for speed
-    monkeypatch.setattr("idm.fit.FRAME_STEPS_SHARE", 100)  # only the frame encoder learns from images
+    monkeypatch.setattr("idm.fit.FRAME_STEPS_SHARE", 50)  # only the frame encoder learns from images
     dataset = find_dataset(real)
     (tmp_path / "white.png").write_bytes(encode_image(np.full((64, 192, 3), 255, np.uint8)))
     item = {"input_video": "white.png", "prompt": "open the drawer", "start_state": dataset.state.max(axis=0).tolist()}
