@@ -61,7 +61,8 @@ def write_samples(
 def reconstruct_video(card: Card, reconstruct: Reconstruct, real: Frames) -> Frames:
     """Return tiled frames, uint8 [T, H, W, 3], after they have passed through the autoencoder chunk by chunk."""
     first, *later = reconstructed_chunks(reconstruct, lambda numbers: real[numbers], range(len(real)), card.frames)
-    return np.concatenate([first, *(chunk[1:] for chunk in later)])[: len(real)]
+    frames: Frames = np.concatenate([first, *(chunk[1:] for chunk in later)])
+    return frames[: len(real)]
 
 
 def generate_video(model: WorldModel, start: Frames, prompt: str, num_chunks: int, seed: int) -> Frames:
