@@ -11,10 +11,13 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
+
 from benchmarks import CACHE
 from benchmarks.robosuite.caching import ROOT, code_hash
 from dreamreel.locations import find_card, find_idm
 from dreamreel.run.identity import video_id
+from gen.card import CARD
 from gen.sources import fingerprint
 from reelkit.hashing import digest
 
@@ -71,10 +74,21 @@ def trained(design, dataset, may_train=True, **settings):
         if not may_train:
             return None
         shutil.rmtree(folder, ignore_errors=True)  # a resumed training would be timed in part
+        if model and design.root != ROOT and Path(model).is_dir():
+            settings["model"] = _miniature_for(design, Path(model), folder.with_suffix(".model"))
         words = [f"{key}={value}" for key, value in settings.items()]
         seconds = _run_on_one_thread(design, f"dataset={dataset.location}", f"out={folder}", "device=cpu", *words)
         timing.write_text(json.dumps(seconds))
     return Trained(folder, json.loads(timing.read_text()))
+
+
+def _miniature_for(design, miniature, folder):
+    """Return a copy of a miniature whose card has only the keys that an older design's own miniature has."""
+    shutil.copytree(miniature, folder, ignore=shutil.ignore_patterns("checkpoints"), dirs_exist_ok=True)
+    known = yaml.safe_load((design.root / "dreamreel/sandbox/weights/model" / CARD).read_text())
+    card = yaml.safe_load((miniature / CARD).read_text())
+    (folder / CARD).write_text(yaml.safe_dump({key: value for key, value in card.items() if key in known}))
+    return folder
 
 
 def _run_on_one_thread(design, *words):
