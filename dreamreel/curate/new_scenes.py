@@ -2,9 +2,11 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import count as count_from
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +66,9 @@ def make_scenes(
             if key != UNFINISHED:
                 folder.delete(key)
         folder.write(UNFINISHED, b"dreamreel was making scenes here. Run the same command again.\n")
-        scenes = (scene for _, scene in zip(range(count), maker.scenes(seed), strict=False))
-        items = [_write(scene, maker.observation_map, folder) for scene in track(scenes, "making scenes", count)]
+        with closing(maker.scenes(seed)) as scenes:  # which waits for those that are being made ahead
+            wanted = track(islice(scenes, count), "making scenes", count)
+            items = [_write(scene, maker.observation_map, folder) for scene in wanted]
     folder.write(BATCH_FILE, to_json(items, indent=2))
     folder.delete(UNFINISHED)
 
@@ -91,7 +94,7 @@ class _SceneMaker:
         observed = list(simulators.map(self._observe_real, compared))
         self.observation_map = ObservationMap.fit(observed, list(map(dataset.episode, compared)), dataset.schema)
 
-    def scenes(self, first_seed: int) -> Iterator[_NewScene]:
+    def scenes(self, first_seed: int) -> Generator[_NewScene, None, None]:
         """Yield usable scenes without end. Raises WorkError if many in a row are not."""
         seen = set()
         unusable = 0

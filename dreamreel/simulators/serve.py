@@ -49,7 +49,12 @@ class Server:
     def observe(self, height: int, width: int, out: str) -> None:
         import numpy as np
 
-        np.savez(out, **self.simulator.observe(height, width))
+        arrays: dict[str, Any] = {}
+        for name, value in self.simulator.observe(height, width).items():
+            arrays[name] = np.asarray(value)
+            if arrays[name].dtype.kind not in "biuf":  # booleans, integers and floats
+                raise TypeError(f"observe must return arrays of numbers, and {name} is not one")
+        np.savez(out, **arrays)
 
 
 def _as_bool(solved: Any) -> bool:

@@ -57,6 +57,7 @@ def test_a_scene_that_is_solved_at_its_start_is_left_out_and_seeds_decide_the_re
         ("40, np.uint8", "140, np.uint8", InputError, "no picture that looks like observation.images.top"),
         ('"position": self.position', '"position": 100 * self.position', InputError, "state dimension x"),
         ("default_rng(seed)", "default_rng(0)", WorkError, "same as an earlier one"),
+        ('"top": picture', '"top": picture, "name": "puck"', WorkError, "name is not one"),
         ("def new_scene", "def other_scene", InputError, "new_scene"),
     ],
 )
