@@ -26,6 +26,7 @@ from gen.cosmos.model import from_pipeline
 from gen.diffusion.latent_model import ONE_STEP_OF_EACH_KIND, LatentModel
 from gen.diffusion.solvers import EdmSolver, FewStepSolver, fast_solver
 from gen.diffusion.transformer import Network
+from gen.diffusion.vae import WanVae
 from reelkit.hardware import GB
 from tests.support import random_cosmos
 from tests.support.solver_forwards import forwards
@@ -135,7 +136,9 @@ def contenders(
     exact = from_pipeline(workload.card(family, steps=steps), pipeline, "exact", [PROMPT], device)
     pipeline.text_encoder = text_encoder
     pipeline.vae = stock_vae
-    exact.network.folds_padding = False  # a saving that no GPU has
+    if device.type != "cuda":  # these two save far more on a CPU than they can on a GPU
+        exact.network.folds_padding = False
+        exact = replace(exact, autoencoder=WanVae(stock_vae))
 
     rows = stock_rows(family, pipeline, workload, steps, compile_too=device.type == "cuda")
     rows["fast"] = our_row(replace(exact, solver=fast_solver(STEPS)), workload, steps=None)
