@@ -61,7 +61,8 @@ conformance: $(INSTALLED) $(TOOLS)/lerobot/installed ## the newest lerobot reads
 	LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/pytest tests/conformance
 
 bench: $(INSTALLED) $(TOOLS)/lerobot/installed $(ROBOSUITE) ## every benchmark in docs/performance.md
-	for name in sampler real_size fast idm idm_shipped idm_scale rollouts endings drift audit policy_gain datasets hdf5 page commands scale; do \
+	for name in sampler real_size fast idm idm_shipped idm_scale rollouts endings drift audit policy_gain datasets hdf5 \
+	    verify verified_runs page commands scale; do \
 	  LEROBOT_PYTHON=$(abspath $(TOOLS))/lerobot/bin/python $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 gpu: ## the checks in docs/gpu.md; this one installs nothing
