@@ -14,6 +14,8 @@ PROCESS_BYTES = 1 * GB  # torch's libraries on the host, or CUDA's context on a 
 ACTIVATIONS_PER_TOKEN_AND_CHANNEL = 29
 GRADIENTS_PER_TOKEN_AND_CHANNEL = 41  # besides the input of each block, which gradient checkpointing keeps
 VAE_ACTIVATIONS_PER_PIXEL = 5000
+COMPILED_DECODER_ACTIVATIONS_PER_PIXEL = 15_000  # in that unit too, from the peak of a chunk on an H200
+COMPILED_DECODER_MARGIN = 1.5  # for fragments, the face filter, and a labeller on the same GPU
 BYTES_PER_NUMBER = {"float32": 4, "bfloat16": 2}
 
 
@@ -28,6 +30,12 @@ def generation_bytes(card: Card, token_side: int, device: str, keeps_text_encode
     working = transformer_parameters(transformer) + max(decoding, denoising)
     text = text_encoder_parameters(text_encoder)
     return _in_bytes(working + text if keeps_text_encoder else max(working, text), card, device)
+
+
+def has_room_to_compile_decoder(card: Card, free_bytes: int) -> bool:
+    """Tell whether a GPU can hold the compiled decoder's activations, which are three times those of the eager one."""
+    numbers = COMPILED_DECODER_ACTIVATIONS_PER_PIXEL * card.width * card.height
+    return COMPILED_DECODER_MARGIN * numbers * BYTES_PER_NUMBER[card.dtype_on("cuda")] < free_bytes
 
 
 def tuning_bytes(card: Card, token_side: int, device: str, batch: int) -> int:

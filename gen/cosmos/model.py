@@ -11,6 +11,7 @@ from torch import Tensor
 from gen.card import Card
 from gen.checkpoint import WeightPatch
 from gen.cosmos.family import predict_family
+from gen.cosmos.memory import has_room_to_compile_decoder
 from gen.cosmos.pipeline import negative_prompt, place_weights, precision
 from gen.diffusion.latent_model import LatentModel
 from gen.diffusion.solvers import FewStepSolver, Solver, fast_solver
@@ -73,8 +74,10 @@ def from_pipeline(
     )
     if device.type == "cuda":
         model.compile(unguided_too=sampler == "fast")
-    if model.network.block.is_compiled:
-        vae.compile(card.height, card.width)
+        torch.cuda.empty_cache()
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        if model.network.block.is_compiled and has_room_to_compile_decoder(card, free_bytes):
+            vae.compile(card.height, card.width)
     return model
 
 

@@ -4,6 +4,8 @@ import diffusers
 import pytest
 import torch
 
+from dreamreel.locations import find_card
+from gen.cosmos.memory import has_room_to_compile_decoder
 from gen.diffusion.vae import FastWanVae, WanVae
 
 
@@ -41,3 +43,12 @@ def test_the_decoder_compiles_as_one_graph_for_chunks_of_any_length(monkeypatch)
     vae.compile(height=16, width=24)
     assert torch.equal(vae.decode(latents), expected)
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "free_gb", "is_compiled"),
+    [("predict2-2b", 19, True), ("predict2-2b", 11, False), ("predict2.5-2b", 75, True), ("predict2.5-2b", 19, False)],
+)
+def test_the_decoder_is_compiled_only_on_a_gpu_with_room_for_it(model, free_gb, is_compiled):
+    """With it, a chunk needs 10 GB besides the weights at 768x432, and 1280x704 has 2.7 times the pixels."""
+    assert has_room_to_compile_decoder(find_card(model), free_gb * 10**9) == is_compiled

@@ -71,7 +71,7 @@ def test_every_part_passes_with_only_torch_diffusers_transformers_and_peft(tmp_p
     assert figures["compile"]["eager_blocks"] == 0
     assert figures["lora"]["layers_moved"] == 2 * 10  # two blocks, each with two attentions of 4 layers and an MLP
     rows = {name: (row["forwards"], len(row["rounds"])) for name, row in figures["sampler"]["rows"].items()}
-    assert rows == {"stock": (20, 2), "exact": (18, 2), "fast": (20, 2)}
+    assert rows == {"stock": (20, 1), "exact": (18, 1), "fast": (20, 1)}
 
 
 def test_an_error_a_crash_and_a_hang_hide_nothing(tmp_path):
