@@ -27,7 +27,7 @@ TEXTURE_LEVELS = 6  # the standard deviation of the grain, of 255
 DISTINCT_DEMOS = 4  # a file repeats these
 WARM_UP_DEMOS = 1
 TIMED_DEMOS = 4, 16
-MEMORY_DEMOS = 75, 225  # each fills a video file, of which one for each camera is in memory
+MEMORY_DEMOS = 75, 225, 450  # each fills a video file, of which one for each camera is in memory
 
 OURS = f"""
 import sys
